@@ -1,0 +1,1 @@
+"""How uploads are summed: one small interface, one implementation a mode."""

@@ -1,0 +1,1 @@
+"""CKKS on Microsoft SEAL. Only `secret` can decrypt."""

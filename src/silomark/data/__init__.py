@@ -1,0 +1,1 @@
+"""Tables, images and arrays, read into one schema at every site."""

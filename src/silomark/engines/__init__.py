@@ -1,0 +1,1 @@
+"""Engines carry bytes between the coordinator and the sites."""

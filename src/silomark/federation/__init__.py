@@ -1,0 +1,1 @@
+"""The coordinator and the site, which exchange only bytes."""

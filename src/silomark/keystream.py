@@ -1,0 +1,54 @@
+"""Keyed randomness from HKDF and AES-CTR.
+
+Marks must verify years from now, so every step here is specified in docs/formats.md
+and pinned by a fixture.
+"""
+
+import secrets
+from functools import cache
+from statistics import NormalDist
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from numpy.typing import NDArray
+
+SEED_BYTES = 32
+_AES_BLOCK = 16
+_LEVELS = 1 << 16
+
+
+def fresh_seed() -> bytes:
+    return secrets.token_bytes(SEED_BYTES)
+
+
+def derive(seed: bytes, purpose: str) -> bytes:
+    """Derive an independent seed for one purpose (RFC 5869)."""
+    return HKDF(SHA256(), SEED_BYTES, None, f"silomark/1/{purpose}".encode()).derive(seed)
+
+
+def stream(seed: bytes, count: int, start: int = 0) -> bytes:
+    """Return `count` bytes of the seed's AES-256-CTR stream, from byte `start`."""
+    block, skip = divmod(start, _AES_BLOCK)
+    cipher = Cipher(algorithms.AES(seed), modes.CTR(block.to_bytes(_AES_BLOCK, "big")))
+    return cipher.encryptor().update(bytes(skip + count))[skip:]
+
+
+def signs(seed: bytes, count: int) -> NDArray[np.float32]:
+    """Return +1 or -1 from the lowest bit of each byte of the stream."""
+    lowest_bits = np.frombuffer(stream(seed, count), np.uint8) & 1
+    return np.where(lowest_bits, 1, -1).astype(np.float32)
+
+
+def normals(seed: bytes, count: int, start: int = 0) -> NDArray[np.float32]:
+    """Return standard normal values, one from every two bytes of the stream."""
+    levels = np.frombuffer(stream(seed, 2 * count, 2 * start), "<u2")
+    return _quantiles().take(levels, mode="wrap")  # "wrap" only skips the bounds check.
+
+
+@cache
+def _quantiles() -> NDArray[np.float32]:
+    quantile = NormalDist().inv_cdf
+    lower = np.array([quantile((i + 0.5) / _LEVELS) for i in range(_LEVELS // 2)], np.float32)
+    return np.concatenate([lower, -lower[::-1]])

@@ -1,0 +1,1 @@
+"""Model files, the flat weight layout and the built-in architectures."""

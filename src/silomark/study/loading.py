@@ -1,0 +1,87 @@
+"""Reads a study file, and words what is wrong with it."""
+
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from silomark.errors import StudyError, nearest
+from silomark.files import StrPath, read_bounded
+from silomark.study.settings import Study
+
+MAX_STUDY_BYTES = 16 << 20
+
+
+def load_study(path: StrPath) -> Study:
+    """Read and check a study file. Paths in it are relative to the file."""
+    path = Path(path)
+    content = read_bounded(path, MAX_STUDY_BYTES, "a study file")
+    try:
+        settings = tomllib.loads(content.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise StudyError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise StudyError(
+            f"{path} is not valid TOML: {error}. Put text in straight quotes, write true and "
+            "false in lower case, and use / in paths."
+        ) from None
+    return parse_study(settings, folder=path.parent, source=str(path))
+
+
+def parse_study(
+    settings: Mapping[str, Any], *, folder: Path = Path(), source: str = "the study"
+) -> Study:
+    try:
+        study = Study.model_validate(settings)
+    except ValidationError as error:
+        # A union reports once for each of its members: the first is enough.
+        problems = {_place(e["loc"])[0]: _problem(e) for e in reversed(error.errors())}
+        listed = "".join(f"\n  {where}: {what}" for where, what in reversed(problems.items()))
+        raise StudyError(f"Fix these settings in {source}:{listed}") from None
+
+    def absolute(path: Path) -> Path:
+        return (folder / Path(str(path).replace("\\", "/")).expanduser()).resolve()
+
+    weights = study.model.weights and absolute(study.model.weights)
+    return study.model_copy(
+        update={
+            "sites": {name: absolute(path) for name, path in study.sites.items()},
+            "model": study.model.model_copy(update={"weights": weights}),
+        }
+    )
+
+
+def setting_names(section: type[BaseModel] = Study, prefix: str = "") -> list[str]:
+    """Every setting's dotted name."""
+    names = []
+    for name, field in section.model_fields.items():
+        nested = isinstance(field.default, BaseModel)
+        names += setting_names(type(field.default), f"{prefix}{name}.") if nested else [prefix + name]
+    return names
+
+
+def _place(location: Sequence[int | str]) -> tuple[str, str]:
+    """The dotted name of the setting at fault, and its last part."""
+    pydantic_tag = re.compile(r".*\[.*|bool|int|float|str")
+    parts = [str(part) for part in location if not pydantic_tag.fullmatch(str(part))] or ["study"]
+    return ".".join(parts), parts[-1]
+
+
+def _problem(error: Mapping[str, Any]) -> str:
+    where, name = _place(error["loc"])
+    if error["type"] == "missing":
+        return "this setting is required."
+    if error["type"] != "extra_forbidden":
+        return f"{error['msg'].removeprefix('Value error, ')}."
+    if where == "privacy":
+        return "this version has no differential privacy; remove the section."
+    known = setting_names()
+    section = where.removesuffix(name)
+    siblings = {k.removeprefix(section).split(".")[0] for k in known if k.startswith(section)}
+    if elsewhere := [k for k in known if k.rsplit(".", 1)[-1] == name]:
+        return f"unknown setting. Did you mean '{elsewhere[0]}'?"
+    hint = nearest(name, siblings) or f" Those here are: {', '.join(sorted(siblings))}."
+    return f"unknown setting.{hint}"

@@ -1,0 +1,258 @@
+"""Every setting of a study, with its default and its meaning."""
+
+import hashlib
+import math
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
+
+from silomark.errors import StudyError
+
+MAX_SITES = 1000
+MAX_CLASSES = 10_000
+BUILT_IN_MODELS = ("linear", "mlp", "cnn", "resnet18")
+
+Task = Literal["classification", "regression"]
+Method = Literal["additive", "projection"]
+
+
+def _fold(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _site_name(name: str) -> str:
+    # A site's name becomes a folder's name.
+    if not re.fullmatch(r"\w(?:[\w .'()&+-]{0,62}[\w)])?", name):
+        raise ValueError(
+            "use up to 64 letters, digits, spaces, dots, hyphens or underscores in a site's name"
+        )
+    return name
+
+
+AnyCase = BeforeValidator(_fold)
+OneOrMany = BeforeValidator(_as_list)
+Cell = bool | int | float | str
+Cells = Annotated[tuple[Cell, ...], OneOrMany]
+Names = Annotated[tuple[str, ...], OneOrMany]
+Width = Annotated[int, Field(ge=1, le=65_536)]
+SiteName = Annotated[str, AfterValidator(_site_name)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class DataSettings(Section):
+    label: str | None = None
+    """The column to predict. Required for tables."""
+    task: Annotated[Task | None, AnyCase] = None
+    """`classification` or `regression`. Found from the labels when left out."""
+    classes: Cells | None = Field(None, max_length=MAX_CLASSES)
+    """The label's values, in order. Found from the data when left out."""
+    positive: Cells | None = None
+    """Label values that count as positive. The model then answers 1 for these and 0 for others."""
+    columns: Names | None = None
+    """Column names, in order, for files without a header."""
+    features: dict[str, Literal["number"] | tuple[Cell, ...]] | None = None
+    """Each input column, as `"number"` or a list of categories. Found as by `init` when left out."""
+    ignore: Names = ()
+    """Columns to leave out."""
+    patient_id: str | None = None
+    """A column that names the patient. One patient's rows stay on one side of every split."""
+    missing: Cells = ()
+    """Codes that mean missing in every column, besides blanks, `?`, `NA`, `N/A` and `NULL`."""
+    missing_in: dict[str, Cells] = {}
+    """Codes that mean missing in one column, such as `{ chol = [0] }`."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. Needed only where a file's numbers, such as 1,234, could be read two ways."""
+    encoding: str = "utf-8-sig"
+    """The encoding of text tables, such as `cp1252` or `utf-16`. The default reads UTF-8."""
+    image_size: Annotated[tuple[Width, ...], OneOrMany] | None = Field(
+        None, min_length=1, max_length=2
+    )
+    """The side, or the height and width, that image files are resized to."""
+    test_share: float = Field(0.2, gt=0, lt=1)
+    """The share of each site's rows that is held out for testing."""
+
+
+class ModelSettings(Section):
+    kind: str | None = None
+    """`linear`, `mlp`, `cnn`, `resnet18` or `package.module:function`. Left out: `cnn` for images, else `mlp`."""  # noqa: E501
+    hidden: Annotated[tuple[Width, ...], OneOrMany] = Field((128, 128), max_length=64)
+    """The widths of an `mlp`'s hidden layers."""
+    weights: Path | None = None
+    """A safetensors file of starting weights. A last layer of another shape starts afresh."""
+    frozen: Names = ()
+    """Layers or tensors that neither train nor travel, by name or by a pattern such as `layer1.*`."""
+
+    @field_validator("kind")
+    @classmethod
+    def _known_kind(cls, kind: str | None) -> str | None:
+        if kind is None or re.fullmatch(r"[\w.]+:\w+", kind):
+            return kind
+        if _fold(kind) not in BUILT_IN_MODELS:
+            raise ValueError(f"use {', '.join(BUILT_IN_MODELS)} or 'package.module:function'")
+        return str(_fold(kind))
+
+
+class TrainingSettings(Section):
+    rounds: int = Field(20, ge=1, le=100_000)
+    """How many times the sites' models are averaged."""
+    local_epochs: int = Field(1, ge=1, le=10_000)
+    """Passes over its rows that a site makes in a round."""
+    fraction: float = Field(1.0, gt=0, le=1)
+    """The share of sites drawn each round, raised to `min_sites` where that is more."""
+    batch_size: int | None = Field(None, ge=1)
+    """Rows a step. Left out: 32, growing to 256 at sites with over 8,192 rows."""
+    optimizer: Annotated[Literal["sgd", "adam"], AnyCase] = "sgd"
+    """`sgd` or `adam`. It starts afresh each round."""
+    learning_rate: float | None = Field(None, gt=0)
+    """The first round's rate. Left out: 0.05 for `sgd` and 0.001 for `adam`."""
+    momentum: float = Field(0.9, ge=0, lt=1)
+    """The momentum of `sgd`, or the first beta of `adam`."""
+    schedule: Annotated[Literal["constant", "cosine", "exponential"], AnyCase] = "cosine"
+    """How the rate falls over the rounds: `constant`, `cosine` or `exponential` (3% a round)."""
+    weight_decay: float = Field(0.0, ge=0)
+    """Decay of the weight matrices, applied once to each upload so that the mark can make it up."""
+    class_weights: Annotated[Literal["none", "balanced"], AnyCase] | dict[
+        str, Annotated[float, Field(gt=0)]
+    ] = "none"
+    """`none`, `balanced` (from pooled counts), or a weight for each class that needs one."""
+    proximal: float = Field(0.0, ge=0)
+    """FedProx's mu, which keeps uneven sites near the shared model."""
+    max_gradient_norm: float = Field(5.0, gt=0)
+    """Longer gradients are shortened to this, so that one outlier cannot derail a round."""
+    compare_alone: bool = True
+    """Whether each site also trains alone, for its own page. This doubles the training time."""
+    device: Annotated[str, AnyCase] = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    """`auto`, `cpu`, `cuda` or `cuda:N`."""
+    workers: int | None = Field(None, ge=1, le=MAX_SITES)
+    """Processes that share the sites. Left out: one a core, or none for a job of a few seconds."""
+
+    def rate(self, round_number: int) -> float:
+        """The learning rate of a round, counted from 1."""
+        first = self.learning_rate or {"sgd": 0.05, "adam": 0.001}[self.optimizer]
+        done = round_number - 1
+        if self.schedule == "cosine":
+            return first * (1 + math.cos(math.pi * done / self.rounds)) / 2
+        return first * 0.97**done if self.schedule == "exponential" else first
+
+    def batches(self, rows: int) -> int:
+        """Steps in one pass over `rows` rows."""
+        return math.ceil(rows / (self.batch_size or min(256, max(32, rows // 256))))
+
+    def shrinkage(self, round_number: int, rows: int) -> float:
+        """What weight decay leaves of a weight after a round at a site with `rows` rows."""
+        step = self.rate(round_number)
+        if self.optimizer == "sgd":
+            step /= 1 - self.momentum
+        return math.exp(-step * self.weight_decay * self.local_epochs * self.batches(rows))
+
+
+class AggregationSettings(Section):
+    mode: Annotated[Literal["ckks", "plain"], AnyCase] = "ckks"
+    """`ckks` encrypts every upload. `plain` shows them all to the coordinator."""
+    min_sites: int = Field(3, ge=1)
+    """The fewest sites in a sum. With two, each can work out the other's update."""
+
+
+class ProjectionSettings(Section):
+    tensor: str | None = None
+    """The tensor that carries the mark. Left out: the one nearest to 144 weights a bit."""
+    bits: int = Field(256, ge=16, le=1024)
+    """The length of the mark. The tensor needs 16 weights a bit."""
+    steps: int = Field(2, ge=0, le=10_000)
+    """Re-embedding steps each round. Under encryption any number costs the same."""
+    learning_rate: float = Field(3.0, gt=0, le=5)
+    """The size of a step, in the units of docs/watermark.md."""
+    l2: float = Field(1e-4, ge=0, le=0.01)
+    """The weight of the L2 term."""
+    loss: Annotated[Literal["polynomial", "relu"], AnyCase] = "polynomial"
+    """`polynomial`, or the exact `relu` hinge, which needs mode `plain`."""
+    threshold: float = Field(0.98, ge=0.95, le=1)
+    """The share of matching bits that counts as marked."""
+
+
+class WatermarkSettings(Section):
+    enabled: bool = True
+    """Whether the coordinator marks the model."""
+    method: Annotated[Method, AnyCase] = "additive"
+    """`additive` or `projection`."""
+    strength: float = Field(1.0, gt=0, le=10)
+    """A multiplier on the mark's default size."""
+    fingerprints: bool = False
+    """A different mark in each site's copy. Not available in this version: `true` is refused."""
+    projection: ProjectionSettings = ProjectionSettings()
+
+    @field_validator("fingerprints")
+    @classmethod
+    def _no_fingerprints(cls, wanted: bool) -> bool:
+        if wanted:
+            raise ValueError("this version cannot fingerprint copies; remove the line")
+        return wanted
+
+
+class Study(Section):
+    """A checked study. Its paths are absolute once it has been loaded."""
+
+    owner: str = Field(min_length=1, max_length=200)
+    """Who the watermark names."""
+    seed: int = Field(0, ge=0, lt=2**63)
+    """Seeds the data splits and training. It never touches keys or noise."""
+    sites: dict[SiteName, Path] = Field(min_length=1, max_length=MAX_SITES)
+    """Each site's name and its data, relative to the study file."""
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
+    training: TrainingSettings = TrainingSettings()
+    aggregation: AggregationSettings = AggregationSettings()
+    watermark: WatermarkSettings = WatermarkSettings()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        sites, fewest = len(self.sites), self.aggregation.min_sites
+        if len({name.casefold() for name in self.sites}) < sites:
+            raise StudyError("Two sites' names differ only in letter case. Rename one.")
+        if sites < fewest:
+            raise StudyError(
+                f"The study has {sites} site(s), and a sum needs {fewest} to hide each one's "
+                f"update. Add sites, or accept that with min_sites = {sites} under [aggregation]."
+            )
+        mark = self.watermark
+        if mark.method != "projection" and mark.projection != ProjectionSettings():
+            raise StudyError('[watermark.projection] needs method = "projection" in [watermark].')
+        if mark.projection.loss == "relu" and self.aggregation.mode != "plain":
+            raise StudyError(
+                'The "relu" loss cannot run on ciphertext. Use loss = "polynomial", '
+                'or mode = "plain" under [aggregation].'
+            )
+        return self
+
+    @property
+    def sites_per_round(self) -> int:
+        return max(self.aggregation.min_sites, round(self.training.fraction * len(self.sites)))
+
+    def digest(self) -> str:
+        """A hash of all that decides the result, and of nothing particular to one machine."""
+        local: dict[str, Any] = {
+            "sites": True,
+            "model": {"weights"},
+            "training": {"device", "workers"},
+        }
+        shared = self.model_dump_json(exclude=local, exclude_defaults=True)
+        return hashlib.sha256("\n".join([shared, *self.sites]).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""Owner keys, the two marking methods and verdicts. Imports no torch."""
