@@ -1,1 +1,74 @@
-"""x"""
+"""Encrypted federated training that leaves a provable watermark."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from silomark.aggregation.ckks.secret import SiteKey
+    from silomark.errors import SilomarkError
+    from silomark.jobs.demonstrating import demo
+    from silomark.jobs.drafting import init
+    from silomark.jobs.encrypting import EncryptedModel, decrypt, encrypt, mark_encrypted
+    from silomark.jobs.marking import create_key, load_weights, mark, verify
+    from silomark.jobs.predicting import evaluate, predict
+    from silomark.jobs.rehearsing import dry_run
+    from silomark.jobs.running import train, train_module
+    from silomark.report.results import RunReport
+    from silomark.study.loading import load_study, parse_study
+    from silomark.watermark.key import OwnerKey
+    from silomark.watermark.verdict import Verdict
+
+__version__ = "0.1.0"
+
+# Loaded on first use, so that `verify` and `--help` never wait for torch.
+_HOMES = {
+    "aggregation.ckks.secret": ("SiteKey",),
+    "errors": ("SilomarkError",),
+    "jobs.demonstrating": ("demo",),
+    "jobs.drafting": ("init",),
+    "jobs.encrypting": ("EncryptedModel", "decrypt", "encrypt", "mark_encrypted"),
+    "jobs.marking": ("create_key", "load_weights", "mark", "verify"),
+    "jobs.predicting": ("evaluate", "predict"),
+    "jobs.rehearsing": ("dry_run",),
+    "jobs.running": ("train", "train_module"),
+    "report.results": ("RunReport",),
+    "study.loading": ("load_study", "parse_study"),
+    "watermark.key": ("OwnerKey",),
+    "watermark.verdict": ("Verdict",),
+}
+
+__all__ = [
+    "EncryptedModel",
+    "OwnerKey",
+    "RunReport",
+    "SilomarkError",
+    "SiteKey",
+    "Verdict",
+    "create_key",
+    "decrypt",
+    "demo",
+    "dry_run",
+    "encrypt",
+    "evaluate",
+    "init",
+    "load_study",
+    "load_weights",
+    "mark",
+    "mark_encrypted",
+    "parse_study",
+    "predict",
+    "train",
+    "train_module",
+    "verify",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"silomark.{module}"), name)
+    raise AttributeError(f"module 'silomark' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

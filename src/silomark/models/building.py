@@ -15,13 +15,9 @@ from silomark.errors import ModelError, StudyError, nearest
 from silomark.models.layout import MAX_VALUES, Layout, Role, TensorSpec
 from silomark.models.weights import read_model, to_state_dict
 from silomark.models.zoo import built_in
-from silomark.study.settings import BUILT_IN_MODELS, ModelSettings
+from silomark.study.settings import BUILT_IN_MODELS, ModelSettings, default_kind
 
 Builder = Callable[..., nn.Module]
-
-
-def default_kind(shape: Sequence[int]) -> str:
-    return "cnn" if len(shape) == 3 else "mlp"
 
 
 def build(

@@ -4,15 +4,17 @@ import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from silomark.errors import StudyError, nearest
 from silomark.files import StrPath, read_bounded
-from silomark.study.settings import Study
+from silomark.study.settings import Section, Study
 
 MAX_STUDY_BYTES = 16 << 20
+
+AnySection = TypeVar("AnySection", bound=Section)
 
 
 def load_study(path: StrPath) -> Study:
@@ -31,25 +33,32 @@ def load_study(path: StrPath) -> Study:
     return parse_study(settings, folder=path.parent, source=str(path))
 
 
-def parse_study(
-    settings: Mapping[str, Any], *, folder: Path = Path(), source: str = "the study"
-) -> Study:
+def parse_section(
+    section: type[AnySection], settings: Mapping[str, Any], source: str = "the options"
+) -> AnySection:
     try:
-        study = Study.model_validate(settings)
+        return section.model_validate(settings)
     except ValidationError as error:
         # A union reports once for each of its members: the first is enough.
         problems = {_place(e["loc"])[0]: _problem(e) for e in reversed(error.errors())}
         listed = "".join(f"\n  {where}: {what}" for where, what in reversed(problems.items()))
         raise StudyError(f"Fix these settings in {source}:{listed}") from None
 
+
+def parse_study(
+    settings: Mapping[str, Any], *, folder: Path = Path(), source: str = "the study"
+) -> Study:
+    """Check settings given as the study file would give them. Paths are relative to `folder`."""
+    study = parse_section(Study, settings, source)
+
     def absolute(path: Path) -> Path:
         return (folder / Path(str(path).replace("\\", "/")).expanduser()).resolve()
 
-    weights = study.model.weights and absolute(study.model.weights)
+    weights = {"weights": absolute(study.model.weights)} if study.model.weights else {}
     return study.model_copy(
         update={
             "sites": {name: absolute(path) for name, path in study.sites.items()},
-            "model": study.model.model_copy(update={"weights": weights}),
+            "model": study.model.model_copy(update=weights),
         }
     )
 
@@ -59,7 +68,9 @@ def setting_names(section: type[BaseModel] = Study, prefix: str = "") -> list[st
     names = []
     for name, field in section.model_fields.items():
         nested = isinstance(field.default, BaseModel)
-        names += setting_names(type(field.default), f"{prefix}{name}.") if nested else [prefix + name]
+        names += (
+            setting_names(type(field.default), f"{prefix}{name}.") if nested else [prefix + name]
+        )
     return names
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -24,6 +25,10 @@ BUILT_IN_MODELS = ("linear", "mlp", "cnn", "resnet18")
 
 Task = Literal["classification", "regression"]
 Method = Literal["additive", "projection"]
+
+
+def default_kind(shape: Sequence[int]) -> str:
+    return "cnn" if len(shape) == 3 else "mlp"
 
 
 def _fold(value: Any) -> Any:
@@ -70,7 +75,7 @@ class DataSettings(Section):
     columns: Names | None = None
     """Column names, in order, for files without a header."""
     features: dict[str, Literal["number"] | tuple[Cell, ...]] | None = None
-    """Each input column, as `"number"` or a list of categories. Found as by `init` when left out."""
+    """Each input column, as `"number"` or a list of categories. Left out: found as by `init`."""
     ignore: Names = ()
     """Columns to leave out."""
     patient_id: str | None = None
@@ -80,7 +85,7 @@ class DataSettings(Section):
     missing_in: dict[str, Cells] = {}
     """Codes that mean missing in one column, such as `{ chol = [0] }`."""
     decimal: Literal[".", ","] | None = None
-    """The decimal mark. Needed only where a file's numbers, such as 1,234, could be read two ways."""
+    """The decimal mark. Needed only where numbers such as 1,234 could be read two ways."""
     encoding: str = "utf-8-sig"
     """The encoding of text tables, such as `cp1252` or `utf-16`. The default reads UTF-8."""
     image_size: Annotated[tuple[Width, ...], OneOrMany] | None = Field(
@@ -93,13 +98,14 @@ class DataSettings(Section):
 
 class ModelSettings(Section):
     kind: str | None = None
-    """`linear`, `mlp`, `cnn`, `resnet18` or `package.module:function`. Left out: `cnn` for images, else `mlp`."""  # noqa: E501
+    """`linear`, `mlp` (the default), `cnn` (the default for images), `resnet18`, or your own
+    `package.module:function`."""
     hidden: Annotated[tuple[Width, ...], OneOrMany] = Field((128, 128), max_length=64)
     """The widths of an `mlp`'s hidden layers."""
     weights: Path | None = None
     """A safetensors file of starting weights. A last layer of another shape starts afresh."""
     frozen: Names = ()
-    """Layers or tensors that neither train nor travel, by name or by a pattern such as `layer1.*`."""
+    """Layers or tensors that neither train nor travel, by name or by a pattern like `layer*`."""
 
     @field_validator("kind")
     @classmethod
@@ -130,9 +136,9 @@ class TrainingSettings(Section):
     """How the rate falls over the rounds: `constant`, `cosine` or `exponential` (3% a round)."""
     weight_decay: float = Field(0.0, ge=0)
     """Decay of the weight matrices, applied once to each upload so that the mark can make it up."""
-    class_weights: Annotated[Literal["none", "balanced"], AnyCase] | dict[
-        str, Annotated[float, Field(gt=0)]
-    ] = "none"
+    class_weights: (
+        Annotated[Literal["none", "balanced"], AnyCase] | dict[str, Annotated[float, Field(gt=0)]]
+    ) = "none"
     """`none`, `balanced` (from pooled counts), or a weight for each class that needs one."""
     proximal: float = Field(0.0, ge=0)
     """FedProx's mu, which keeps uneven sites near the shared model."""
@@ -207,6 +213,12 @@ class WatermarkSettings(Section):
             raise ValueError("this version cannot fingerprint copies; remove the line")
         return wanted
 
+    @model_validator(mode="after")
+    def _projection_is_used(self) -> Self:
+        if self.method != "projection" and self.projection != ProjectionSettings():
+            raise StudyError("The projection's settings need the method 'projection'. Choose it.")
+        return self
+
 
 class Study(Section):
     """A checked study. Its paths are absolute once it has been loaded."""
@@ -231,12 +243,10 @@ class Study(Section):
         if sites < fewest:
             raise StudyError(
                 f"The study has {sites} site(s), and a sum needs {fewest} to hide each one's "
-                f"update. Add sites, or accept that with min_sites = {sites} under [aggregation]."
+                f"update. Add sites, or accept that with min_sites = {sites} under [aggregation] "
+                f"(init --min-sites {sites})."
             )
-        mark = self.watermark
-        if mark.method != "projection" and mark.projection != ProjectionSettings():
-            raise StudyError('[watermark.projection] needs method = "projection" in [watermark].')
-        if mark.projection.loss == "relu" and self.aggregation.mode != "plain":
+        if self.watermark.projection.loss == "relu" and self.aggregation.mode != "plain":
             raise StudyError(
                 'The "relu" loss cannot run on ciphertext. Use loss = "polynomial", '
                 'or mode = "plain" under [aggregation].'

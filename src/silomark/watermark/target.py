@@ -10,7 +10,7 @@ from silomark.models.weights import Array, Weights
 
 @dataclass(frozen=True, repr=False)
 class AffineMap:
-    """`w -> keep * w + K M K^T w + shift` at some positions of a tensor, and no change elsewhere."""
+    """`w -> keep * w + K M K^T w + shift` at some positions of a tensor, and nowhere else."""
 
     positions: Array
     keep: float

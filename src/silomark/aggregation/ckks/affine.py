@@ -33,6 +33,11 @@ def rotation_steps(bits: int) -> list[int]:
     return [1, babies, *_folds(period)]
 
 
+def all_rotation_steps() -> list[int]:
+    """Enough for a mark of any length."""
+    return _folds(1)
+
+
 def apply_affine(chunks: Sequence[Ciphertext], step: AffineMap, keys: Any) -> list[Ciphertext]:
     evaluator = scheme().evaluator
     period, babies = _plan(len(step.mix))

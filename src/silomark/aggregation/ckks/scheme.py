@@ -83,7 +83,9 @@ class Scheme:
         ciphertext = self.load(sealapi.Ciphertext(), content)
         found = ciphertext.size(), ciphertext.coeff_modulus_size(), ciphertext.scale
         if found != (2, primes, SCALE) or not ciphertext.is_ntt_form():
-            raise ProtocolError("A ciphertext does not fit the model. Check that the studies match.")
+            raise ProtocolError(
+                "A ciphertext does not fit the model. Check that the studies match."
+            )
         return ciphertext
 
 

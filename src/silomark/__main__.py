@@ -1,0 +1,3 @@
+from silomark.cli import main
+
+main()

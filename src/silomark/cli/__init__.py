@@ -1,0 +1,49 @@
+"""The command line: parse, call, print. Results go to stdout and progress to stderr."""
+
+from typing import Annotated
+
+import typer
+
+import silomark
+from silomark.cli import marks, models, studies
+from silomark.cli.output import exiting_cleanly
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    studies.demo,
+    studies.init,
+    studies.train,
+    models.predict,
+    models.evaluate,
+    marks.mark,
+    marks.verify,
+):
+    app.command()(exiting_cleanly(command))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"silomark {silomark.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Train a model together under encryption, and prove afterwards that it is yours.
+
+    Exit 0 is success or "yes", 1 is a negative verdict, and 2 is bad input or failure.
+    """
+
+
+def main() -> None:
+    app(prog_name="silomark")

@@ -1,0 +1,88 @@
+"""`predict` and `evaluate`."""
+
+import csv
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import silomark
+from silomark.cli.options import Decimal, Encoding, Json, Model
+from silomark.cli.output import show
+
+Data = Annotated[
+    Path, Argument(help="A table, an .npz or IDX file, an image, or a folder of them.")
+]
+Builder = Annotated[str | None, Option(help="package.module:function, for a custom model.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+
+
+def _importable_from_here(builder: str | None) -> str | None:
+    if builder is not None:
+        sys.path.append(str(Path.cwd()))
+    return builder
+
+
+def _as_text(cell: object) -> object:
+    """Keep a spreadsheet from running a label or a file name as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+
+
+def predict(
+    model: Model,
+    data: Data,
+    builder: Builder = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Use a trained model. Prints CSV: the row, the prediction, and each class's probability."""
+    builder = _importable_from_here(builder)
+    found = silomark.predict(
+        model, data, builder=builder, encoding=encoding, decimal=decimal, device=device
+    )
+    chances = None if found.probabilities is None else found.probabilities.round(6)
+    if as_json:
+        listed = None if chances is None else chances.tolist()
+        show(vars(found) | {"probabilities": listed}, [], as_json=True)
+        return
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(["row", "prediction", *(f"probability_{name}" for name in found.classes)])
+    texts = map(_as_text, found.rows), map(_as_text, found.predictions)
+    writer.writerows(zip(*texts, *([] if chances is None else chances.T.tolist()), strict=True))
+
+
+def evaluate(
+    model: Model,
+    data: Data,
+    by: Annotated[list[str] | None, Option(help="Also score this column's subgroups.")] = None,
+    builder: Builder = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Score a trained model on labelled data."""
+    from silomark.report.wording import scores
+
+    builder = _importable_from_here(builder)
+    found = silomark.evaluate(
+        model, data, by=by, builder=builder, encoding=encoding, decimal=decimal, device=device
+    )
+    groups = {"All": found} | {
+        f"{column} = {value}": metrics
+        for column, values in found.subgroups.items()
+        for value, metrics in values.items()
+    }
+    titles, width = list(scores(found)), max(map(len, groups))
+    table = [["", "Rows", *titles]] + [
+        [name, f"{metrics.rows:,}", *(scores(metrics).get(title, "-") for title in titles)]
+        for name, metrics in groups.items()
+    ]
+    widths = [max(9, len(title)) for title in table[0][1:]]
+    lines = [
+        "  ".join([name.ljust(width), *map(str.rjust, cells, widths)]) for name, *cells in table
+    ]
+    show(found.model_dump(mode="json"), lines, as_json=as_json)

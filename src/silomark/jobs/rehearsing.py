@@ -1,0 +1,135 @@
+"""Tries a study's parts briefly, to say what it would send and how long it would take."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import perf_counter
+
+import numpy as np
+import torch
+from pydantic import BaseModel
+from threadpoolctl import threadpool_limits
+
+from silomark.aggregation.base import SiteSide
+from silomark.aggregation.ckks.secret import SiteKey
+from silomark.aggregation.modes import coordinator_side
+from silomark.aggregation.plain import PlainSite
+from silomark.engines.local import cores
+from silomark.errors import ModelError
+from silomark.files import StrPath
+from silomark.jobs.preparing import Prepared, prepare_study
+from silomark.report.exposure import exposure
+from silomark.study.settings import Study
+from silomark.training.loop import choose_device
+
+_WORKER_START_SECONDS = 4.0
+# Sealing, summing and opening one value for one site, from benchmarks/round.py.
+_SECONDS_A_VALUE = {"ckks": 2e-7, "plain": 1e-8}
+_CIPHERTEXT_VALUES = 8192
+
+
+class DryRun(BaseModel):
+    sites: dict[str, int]
+    """Each site's training rows."""
+    task: str
+    model: str
+    parameters: int
+    leaves_each_site: list[str]
+    exposure: dict[str, str]
+    bytes_up: int
+    bytes_down: int
+    seconds: float
+    """A rough estimate for this machine."""
+    notes: list[str]
+    warnings: list[str]
+
+
+def new_site_side(study: Study) -> SiteSide:
+    return SiteKey.generate() if study.aggregation.mode == "ckks" else PlainSite()
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def serial_seconds(prepared: Prepared) -> float:
+    """The whole job's time on one core, from a few timed steps on a copy of the model."""
+    study, settings = prepared.study, prepared.study.training
+    rows = {site: len(holding.train) for site, holding in prepared.holdings.items()}
+    largest = max(rows, key=rows.__getitem__)
+    batch = -(-rows[largest] // settings.batches(rows[largest]))
+    learner = prepared.learner(largest)
+    learner.model, learner.holding = copy.deepcopy(learner.model), copy.copy(learner.holding)
+    learner.holding.train = learner.holding.train[: 2 * batch]
+    brief = settings.model_copy(update={"local_epochs": 1, "batch_size": batch})
+    learner.study = study.model_copy(update={"training": brief})
+    learner.adopt(learner.statistics())
+    learner.load({})
+    try:
+        with one_thread():
+            learner.train(1)  # The first steps pay for imports and allocation.
+            began = perf_counter()
+            learner.train(1)
+    except ValueError as error:
+        raise ModelError(f"The model cannot train on batches of {batch}: {error}") from error
+    a_row = (perf_counter() - began) / len(learner.holding.train)
+    passes = study.sites_per_round / len(rows) + settings.compare_alone
+    training = a_row * sum(rows.values()) * settings.local_epochs * passes
+    values = (prepared.layout.size + 3 * _CIPHERTEXT_VALUES) * study.sites_per_round
+    return settings.rounds * (training + values * _SECONDS_A_VALUE[study.aggregation.mode])
+
+
+def choose_workers(study: Study, seconds: float) -> int:
+    """Processes pay only when the job is longer than their start, and no GPU does the work."""
+    if study.training.workers is not None:
+        return study.training.workers
+    on_gpu = choose_device(study.training.device).type == "cuda"
+    return 1 if on_gpu or is_brief(seconds) else min(cores(), len(study.sites))
+
+
+def is_brief(seconds: float) -> bool:
+    return seconds < 3 * _WORKER_START_SECONDS
+
+
+def dry_run(study: Study | StrPath) -> DryRun:
+    """Check a study and its data, and say what would leave each site. Writes nothing."""
+    prepared = prepare_study(study)
+    study, key = prepared.study, prepared.new_key()
+    plan, side = prepared.plan(key), new_site_side(prepared.study)
+    counts = plan.test_counts(final=False)
+    upload = list(side.seal(prepared.start, plan.layout))
+    total = coordinator_side(study.aggregation.mode).new_sum(plan.layout)
+    total.include(iter(upload))
+    upload += counts.seal(side, np.zeros(counts.count, int).tolist())
+    seconds = serial_seconds(prepared)
+    workers = choose_workers(study, seconds)
+    how = "encrypted" if study.aggregation.mode == "ckks" else "NOT encrypted"
+    leaving = [
+        "Once, in the clear: its number of training rows.",
+        f"Once, {how}: each input's count, sum and sum of squares"
+        + (", and its rows in each class." if study.training.class_weights == "balanced" else "."),
+        f"Each round, {how}: {plan.layout.size:,} model values, and counts of test results.",
+        "Each round, in the clear: timings"
+        + (", and one rounded pilot reading." if key and key.method == "additive" else "."),
+        "Each round, in the clear, from one site: the pooled, rounded metrics.",
+    ]
+    return DryRun(
+        sites={site: len(holding.train) for site, holding in prepared.holdings.items()},
+        task=str(prepared.schema.data.task),
+        model=str(prepared.kind),
+        parameters=prepared.parameters,
+        leaves_each_site=leaving,
+        exposure=exposure(study.aggregation.mode, key and key.method, study.sites_per_round),
+        bytes_up=sum(map(len, upload)),
+        bytes_down=sum(map(len, total.export())),
+        seconds=round(seconds / workers + _WORKER_START_SECONDS * (1 + (workers > 1))),
+        notes=prepared.notes,
+        warnings=prepared.warnings,
+    )

@@ -1,0 +1,195 @@
+"""Runs a whole study on this machine."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+from torch import nn
+from torch.utils.data import Dataset
+
+from silomark.aggregation.base import SiteSide
+from silomark.aggregation.ckks.secret import SiteKey
+from silomark.engines.local import local_engine
+from silomark.errors import FileError, OwnerKeyError, StudyError
+from silomark.federation.checkpoint import Progress
+from silomark.federation.coordinator import Coordinator
+from silomark.federation.site import Site
+from silomark.files import StrPath, read_bounded, write_atomic
+from silomark.jobs.preparing import Prepared, prepare_module, prepare_study
+from silomark.jobs.rehearsing import (
+    choose_workers,
+    is_brief,
+    new_site_side,
+    one_thread,
+    serial_seconds,
+)
+from silomark.jobs.run_folder import RunFolder
+from silomark.jobs.site_outputs import SiteOutputs
+from silomark.jobs.summarising import read_report, summarise, write_report
+from silomark.models.weights import read_model, to_state_dict, write_model
+from silomark.report.results import RunReport
+from silomark.study.loading import parse_study
+from silomark.study.settings import Study
+from silomark.watermark.key import OwnerKey, as_key
+
+OnRound = Callable[[int, int], None]
+"""Called with the rounds done and the rounds in all."""
+
+_MAX_SITE_KEY_BYTES = 1 << 20
+
+
+def train(
+    study: Study | StrPath,
+    out: StrPath,
+    *,
+    resume: bool = False,
+    force: bool = False,
+    key: OwnerKey | StrPath | None = None,
+    on_round: OnRound | None = None,
+) -> RunReport:
+    """Run a study into the folder `out`.
+
+    `key` repeats a study under the key of an earlier run; otherwise a fresh one is made.
+    """
+    return _run(lambda: prepare_study(study), out, resume, force, key, on_round)
+
+
+def train_module(
+    model: nn.Module,
+    datasets: Mapping[str, Dataset[Any]],
+    out: StrPath,
+    *,
+    owner: str,
+    seed: int = 0,
+    settings: Mapping[str, Mapping[str, Any]] | None = None,
+    resume: bool = False,
+    force: bool = False,
+    key: OwnerKey | StrPath | None = None,
+    on_round: OnRound | None = None,
+) -> RunReport:
+    """Train a copy of `model` on one dataset of (input, label) pairs a site.
+
+    `settings` holds the study file's sections, such as `{"training": {"rounds": 5}}`.
+    """
+    sites = dict.fromkeys(datasets, "")
+    study = parse_study({**(settings or {}), "owner": owner, "seed": seed, "sites": sites})
+    return _run(lambda: prepare_module(study, model, datasets), out, resume, force, key, on_round)
+
+
+def _run(
+    prepare: Callable[[], Prepared],
+    out: StrPath,
+    resume: bool,
+    force: bool,
+    given_key: OwnerKey | StrPath | None,
+    on_round: OnRound | None,
+) -> RunReport:
+    began, folder = perf_counter(), RunFolder(Path(out).absolute())
+    if resume and force:
+        raise StudyError("--resume carries on and --force starts again. Pass one of them.")
+    if not (resume or force):
+        folder.refuse_used()
+    # Everything that can be refused is refused before the folder is touched.
+    prepared = prepare()
+    seconds = serial_seconds(prepared)
+    key = prepared.new_key()
+    if given_key is not None:
+        key = _fitting(as_key(given_key), key)
+    with folder.locked():
+        if force:
+            folder.clear()
+        elif not resume:
+            folder.refuse_used()
+        folder.pin_inputs(_input_digests(prepared))
+        if not folder.report.exists():
+            key = _settle_start_and_key(folder, prepared, key)
+            progress = _federate(folder, prepared, key, seconds, on_round)
+            write_report(folder, summarise(folder, prepared, key, progress, perf_counter() - began))
+        folder.forget_secrets()
+        return read_report(folder)
+
+
+def _fitting(given: OwnerKey, fresh: OwnerKey | None) -> OwnerKey:
+    free = {"secret", "study"}
+    if fresh is None or given.model_dump(exclude=free) != fresh.model_dump(exclude=free):
+        raise OwnerKeyError(
+            "The key was made for another owner, starting model or watermark. Leave it out, and "
+            "the run makes its own."
+        )
+    return given
+
+
+def _input_digests(prepared: Prepared) -> dict[str, str]:
+    shared = prepared.study.digest() + prepared.schema.model_dump_json(exclude_defaults=True)
+    return {
+        site: hashlib.sha256((shared + holding.digest()).encode()).hexdigest()
+        for site, holding in prepared.holdings.items()
+    }
+
+
+def _settle_start_and_key(
+    folder: RunFolder, prepared: Prepared, key: OwnerKey | None
+) -> OwnerKey | None:
+    """Save the starting model and the key, or take up those of the run being resumed."""
+    if folder.checkpoint.exists() and key is not None and not folder.key.exists():
+        raise FileError(f"{folder.key} is gone. Restore it, or start again with --force.")
+    if folder.key.exists() or folder.checkpoint.exists():
+        stored = read_model(folder.start)[0]
+        if {n: a.shape for n, a in stored.items()} != {
+            n: a.shape for n, a in prepared.start.items()
+        }:
+            raise FileError(f"The model has changed since the run in {folder.root} began.")
+        prepared.start.update(stored)
+        prepared.model.load_state_dict(to_state_dict(stored))
+        key = key and OwnerKey.load(folder.key)
+    else:
+        write_model(folder.start, prepared.start, {})
+        if key is not None:
+            key.save(folder.key)
+    if key is not None:
+        write_atomic(folder.commitment, key.commitment_text().encode())
+    return key
+
+
+def _common_side(folder: RunFolder, study: Study) -> SiteSide:
+    """The sites' half of the mode. Its key lies in their folders until the run ends."""
+    side = new_site_side(study)
+    if not isinstance(side, SiteKey):
+        return side
+    paths = [folder.site_key(site) for site in study.sites]
+    if folder.checkpoint.exists():
+        return SiteKey.from_bytes(read_bounded(paths[0], _MAX_SITE_KEY_BYTES, "a site key"))
+    content = side.to_bytes()
+    for path in paths:
+        write_atomic(path, content, private=True)
+    return side
+
+
+def _federate(
+    folder: RunFolder,
+    prepared: Prepared,
+    key: OwnerKey | None,
+    seconds: float,
+    on_round: OnRound | None,
+) -> Progress:
+    study, plan = prepared.study, prepared.plan(key)
+    side, keep = _common_side(folder, study), SiteOutputs(folder, prepared.kind, prepared.start)
+    largest_first = sorted(study.sites, key=lambda site: -len(prepared.holdings[site].train))
+    sites = {
+        site: Site(plan, side, prepared.learner(site), prepared.start, keep)
+        for site in largest_first
+    }
+    workers = choose_workers(study, seconds)
+
+    def report_round(progress: Progress) -> None:
+        if on_round is not None:
+            on_round(progress.rounds_done, study.training.rounds)
+
+    # Threads only slow small tensors down, and would compete with the workers.
+    threads = one_thread() if workers > 1 or is_brief(seconds) else nullcontext()
+    with local_engine(sites, workers) as transport, threads:
+        coordinator = Coordinator(plan, prepared.start, key, folder.checkpoint)
+        return coordinator.run(transport, report_round)

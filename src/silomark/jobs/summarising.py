@@ -1,0 +1,71 @@
+"""Gathers a finished run's results into its report."""
+
+from silomark.errors import FileError
+from silomark.federation.checkpoint import Progress
+from silomark.files import read_bounded, write_atomic
+from silomark.jobs.preparing import Prepared
+from silomark.jobs.run_folder import RunFolder
+from silomark.models.weights import read_model
+from silomark.report.pages import run_page
+from silomark.report.results import RunReport
+from silomark.watermark.additive import WEAK_SCORE
+from silomark.watermark.key import OwnerKey
+from silomark.watermark.verdict import Verdict, judge
+
+_MAX_REPORT_BYTES = 1 << 30
+_STRENGTHEN = "Raise 'strength' under [watermark], or use a larger model, and train again."
+
+
+def summarise(
+    folder: RunFolder, prepared: Prepared, key: OwnerKey | None, progress: Progress, seconds: float
+) -> RunReport:
+    study, last = prepared.study, progress.history[-1]
+    copy = folder.model(next(iter(study.sites)))
+    verdict = judge(read_model(copy)[0], key) if key else None
+    uploads = study.training.rounds * study.sites_per_round
+    return RunReport(
+        owner=study.owner,
+        accuracy=last.metrics.accuracy,
+        wdr=verdict.wdr if verdict else None,
+        parameters=prepared.parameters,
+        bytes_up=progress.cost("upload").bytes_up // uploads,
+        bytes_down=progress.download_bytes,
+        mode=study.aggregation.mode,
+        model=prepared.kind or type(prepared.model).__name__,
+        task=str(prepared.schema.data.task),
+        rounds=study.training.rounds,
+        sites={site: progress.rows[site] for site in study.sites},
+        sites_per_round=study.sites_per_round,
+        metrics=last.metrics,
+        verdict=verdict,
+        history=progress.history,
+        costs=progress.costs,
+        seconds=round(seconds, 2),
+        notes=prepared.notes,
+        warnings=prepared.warnings + _mark_warnings(last.predicted_score, verdict),
+    )
+
+
+def _mark_warnings(predicted: float | None, verdict: Verdict | None) -> list[str]:
+    if verdict is not None and not verdict.marked:
+        return [f"The mark did not take: the final model does not verify. {_STRENGTHEN}"]
+    if predicted is not None and predicted < WEAK_SCORE:
+        return [
+            f"The mark is weak: the pilot predicts a score of {predicted:.0f}, and a dispute "
+            f"needs {WEAK_SCORE}. {_STRENGTHEN}"
+        ]
+    return []
+
+
+def write_report(folder: RunFolder, report: RunReport) -> None:
+    write_atomic(folder.page, run_page(report).encode())
+    # Written last: its presence means that the run is complete.
+    write_atomic(folder.report, report.model_dump_json(indent=1).encode())
+
+
+def read_report(folder: RunFolder) -> RunReport:
+    content = read_bounded(folder.report, _MAX_REPORT_BYTES, "a report")
+    try:
+        return RunReport.model_validate_json(content)
+    except ValueError:
+        raise FileError(f"{folder.report} is not a run's report. Choose another folder.") from None

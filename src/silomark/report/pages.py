@@ -1,0 +1,62 @@
+"""Renders the run's page and each site's own."""
+
+from functools import cache
+from typing import get_args
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from silomark.federation.costs import Phase
+from silomark.report import wording
+from silomark.report.exposure import exposure
+from silomark.report.results import RunReport, SiteReport
+
+_PHASES: dict[Phase, str] = {
+    "set up": "Sites join and pool statistics",
+    "download": "Sites download and open the model",
+    "test": "Sites test it and read the pilot",
+    "train": "Sites train",
+    "upload": "Sites seal and upload",
+    "aggregate": "The coordinator sums",
+    "mark": "The coordinator marks",
+    "compare": "Sites train alone, to compare",
+    "save": "Checkpoints and copies are saved",
+}
+
+
+@cache
+def _templates() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("silomark.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        size=wording.size,
+        duration=wording.duration,
+        evidence=wording.evidence,
+        scores=wording.scores,
+        count="{:,}".format,
+    )
+    return environment
+
+
+def run_page(report: RunReport) -> str:
+    from silomark.report.charts import charts  # Sites' pages do without Matplotlib.
+
+    method = report.verdict.method if report.verdict else None
+    return (
+        _templates()
+        .get_template("run.html")
+        .render(
+            report=report,
+            charts=charts(report),
+            phases={_PHASES[p]: report.costs[p] for p in get_args(Phase) if p in report.costs},
+            exposure=exposure(report.mode, method, report.sites_per_round),
+        )
+    )
+
+
+def site_page(report: SiteReport) -> str:
+    return _templates().get_template("site.html").render(report=report)

@@ -1,0 +1,38 @@
+"""What a model file carries besides its weights, so that it can predict by itself."""
+
+import json
+from collections.abc import Mapping
+from typing import Literal, Self
+
+from silomark.data.scaling import Scaling
+from silomark.data.schema import Schema
+from silomark.errors import ModelError
+from silomark.study.settings import ModelSettings, Section
+
+_METADATA_KEY = "silomark"
+
+
+class ModelCard(Section):
+    version: Literal[1] = 1
+    model: ModelSettings
+    """Its `kind` is None for a module that was handed over in Python."""
+    inputs: Schema
+    scaling: Scaling | None
+
+    def metadata(self) -> dict[str, str]:
+        return {"format": "pt", _METADATA_KEY: self.model_dump_json()}
+
+    @classmethod
+    def read(cls, metadata: Mapping[str, str], source: object) -> Self:
+        if _METADATA_KEY not in metadata:
+            raise ModelError(
+                f"{source} does not say how to prepare its inputs. Use a site's copy from a "
+                "run: sites/NAME/model.safetensors."
+            )
+        try:
+            return cls.model_validate(json.loads(metadata[_METADATA_KEY]))
+        except (ValueError, RecursionError):
+            raise ModelError(
+                f"{source} has damaged metadata, or comes from a newer silomark. Upgrade, or "
+                "copy the file again."
+            ) from None

@@ -1,0 +1,108 @@
+"""A model together with one site's data: it trains, and is tested, there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import nn
+
+from silomark.data.cells import meaning
+from silomark.data.scaling import Scaling, moment_count
+from silomark.data.schema import Schema
+from silomark.data.splitting import site_generator
+from silomark.errors import StudyError
+from silomark.models.weights import Weights, read_model, to_state_dict
+from silomark.study.settings import Study, TrainingSettings
+from silomark.training.holdings import Holding
+from silomark.training.loop import choose_device, infer, scoring_batches, train_round
+from silomark.training.metrics import Metrics, Tally
+
+
+def statistics_count(schema: Schema, settings: TrainingSettings) -> int:
+    """How many integers each site adds to the pooled statistics."""
+    return moment_count(schema) + schema.outputs * (settings.class_weights == "balanced")
+
+
+def stated_class_weights(schema: Schema, settings: TrainingSettings) -> list[float] | None:
+    if settings.class_weights != "none" and not schema.answers:
+        raise StudyError("A regression has no classes to weigh. Remove class_weights.")
+    if isinstance(settings.class_weights, str):
+        return None
+    stated = {meaning(name): weight for name, weight in settings.class_weights.items()}
+    weights = [stated.pop(meaning(answer), 1.0) for answer in schema.answers]
+    if stated:
+        known = ", ".join(map(str, schema.answers))
+        raise StudyError(f"class_weights names a class that is not one of: {known}.")
+    return weights
+
+
+@dataclass(repr=False)
+class Learner:
+    """Learners in one process may share a model: each is handed its weights before it works."""
+
+    site: str
+    study: Study
+    model: nn.Module
+    holding: Holding
+    scaling: Scaling | None = None
+    class_weights: Sequence[float] | None = None
+
+    def statistics(self) -> list[int]:
+        balanced = self.study.training.class_weights == "balanced"
+        return self.holding.moments() + (self.holding.class_counts() if balanced else [])
+
+    def adopt(self, statistics: Sequence[int]) -> None:
+        """Scale inputs and weigh classes by these statistics, pooled or the site's own."""
+        schema = self.holding.schema
+        sums, counts = statistics[: moment_count(schema)], statistics[moment_count(schema) :]
+        self.scaling = Scaling.from_moments(sums, schema) if sums else None
+        balanced = [sum(counts) / (len(counts) * max(1, count)) for count in counts]
+        self.class_weights = balanced or stated_class_weights(schema, self.study.training)
+
+    def load(self, weights: Weights) -> None:
+        self.model.to(choose_device(self.study.training.device))
+        self.model.load_state_dict(to_state_dict(weights), strict=False)
+
+    def weights(self) -> Weights:
+        return read_model(self.model)[0]
+
+    def train(self, round_number: int) -> None:
+        train_round(
+            self.model,
+            self.holding,
+            self.scaling,
+            self.study.training,
+            round_number=round_number,
+            generator=site_generator(self.study.seed, self.site, round_number),
+            class_weights=self.class_weights,
+        )
+
+    def test(self, tally: Tally) -> list[int]:
+        holding = self.holding
+        labels: list[torch.Tensor] = []
+
+        def inputs_of(positions: np.ndarray) -> torch.Tensor:
+            x, y = holding.batch(positions, self.scaling)
+            labels.append(y)
+            return x
+
+        outputs = y = np.empty(0)
+        if batches := scoring_batches(holding.test, holding.schema.shape):
+            outputs = infer(self.model, map(inputs_of, batches), classifies=bool(tally.classes))
+            y = torch.cat(labels).numpy()
+        imputed = sum(holding.missing.values())
+        return tally.count(outputs, y, imputed=imputed, unlabelled=holding.unlabelled)
+
+    def summarise(self, tally: Tally, counts: Sequence[int]) -> Metrics:
+        scaling = self.scaling or Scaling(mean=(), gain=())
+        return tally.metrics(counts, scaling.target_mean, scaling.target_deviation)
+
+    def alone(self, start: Weights, tally: Tally) -> Metrics:
+        """What the site would reach by itself, from the same start and with the same settings."""
+        learner = Learner(self.site, self.study, self.model, self.holding)
+        learner.adopt(learner.statistics())
+        learner.load(start)
+        for round_number in range(1, self.study.training.rounds + 1):
+            learner.train(round_number)
+        return learner.summarise(tally, learner.test(tally))
