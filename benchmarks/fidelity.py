@@ -3,8 +3,9 @@
 import argparse
 from pathlib import Path
 
-import silomark
 from studies import deal, idx_arrays, run, scratch, spread
+
+import silomark
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", type=Path, help="holds Fashion-MNIST's four IDX files")

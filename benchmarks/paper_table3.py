@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+from studies import deal, idx_arrays, run, scratch, spread
 
 import silomark
-from studies import deal, idx_arrays, run, scratch, spread
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("images", type=Path, help="an MNIST IDX file, with its labels beside it")
@@ -15,7 +15,10 @@ options = parser.parse_args()
 
 x, y = idx_arrays(options.images)
 chosen = np.isin(y, (3, 8))
-marks = {"with": {"method": "projection", "projection": {"bits": 16}}, "without": {"enabled": False}}
+marks = {
+    "with": {"method": "projection", "projection": {"bits": 16}},
+    "without": {"enabled": False},
+}
 found = {name: ([], []) for name in marks}
 for seed in range(options.runs):
     with scratch() as folder:

@@ -63,7 +63,7 @@ def _mean_and_deviation(count: int, total: int, square: int) -> tuple[float, flo
         return 0.0, 0.0
     unit = count << _FRACTION_BITS
     variance = Fraction(count * square - total * total, unit * unit)
-    return float(Fraction(total, unit)), math.sqrt(max(0, variance))
+    return float(Fraction(total, unit)), math.sqrt(max(0.0, float(variance)))
 
 
 class Scaling(Section):

@@ -125,7 +125,7 @@ def _read_text(path: Path, settings: DataSettings) -> Table:
                 names=range(max([len(names), *map(len, sample)])),
                 index_col=False,
                 decimal=decimal or ".",
-                dtype=dict.fromkeys(_text_columns(sample, decimal), "category"),
+                dtype=dict.fromkeys(_text_columns(sample, decimal), object),
                 na_values=_MISSING_SPELLINGS | {c for c in settings.missing if isinstance(c, str)},
                 keep_default_na=False,
                 skip_blank_lines=False,

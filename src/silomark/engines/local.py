@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import cloudpickle
 import loky
@@ -112,7 +112,7 @@ class _Pool:
         for pipe in queues:
             ask(pipe)
         while busy := [pipe for pipe, queue in queues.items() if queue]:
-            pipe = wait(busy)[0]
+            pipe = cast(Connection, wait(busy)[0])
             with _alive():
                 failure = pipe.recv()
             if failure is not None:

@@ -16,7 +16,7 @@ from silomark.data.sources import site_paths
 from silomark.errors import DataError
 from silomark.files import StrPath, refuse_existing, write_atomic
 from silomark.study.loading import parse_study
-from silomark.study.settings import Cell, ModelSettings, TrainingSettings, default_kind
+from silomark.study.settings import Cell, ModelSettings, default_kind
 from silomark.study.writing import study_text
 
 _FEWEST_SITES = 3
@@ -94,7 +94,6 @@ def init(
         "sites": {site: _relative(path, out) for site, path in study.sites.items()},
         "data": schema.data.model_copy(update=_image_size(schema, paths)),
         "model": ModelSettings(kind=kind),
-        "training": _training(sum(sizes.values())),
     }
     write_atomic(out, study_text(study.model_copy(update=decided), left_out).encode())
     notes = list(agreement.notes)
@@ -117,10 +116,6 @@ def init(
 
 def _typed(values: Sequence[Cell]) -> list[Cell]:
     return [spelling(value, meaning(value)) for value in values]
-
-
-def _training(rows: int) -> TrainingSettings:
-    return TrainingSettings()
 
 
 def _image_size(schema: Schema, paths: Sequence[Path]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,7 @@ _MOST_UNBANDED_NUMBERS = 12
 # Nothing is sent anywhere, so the histogram can be fine enough for an exact AUC.
 _AUC_RESOLUTION = 1 << 16
 
-Data = StrPath | pd.DataFrame | np.ndarray
+Data: TypeAlias = StrPath | pd.DataFrame | np.ndarray
 
 
 @dataclass(frozen=True, repr=False)

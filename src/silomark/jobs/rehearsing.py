@@ -126,7 +126,9 @@ def dry_run(study: Study | StrPath) -> DryRun:
         model=str(prepared.kind),
         parameters=prepared.parameters,
         leaves_each_site=leaving,
-        exposure=exposure(study.aggregation.mode, key and key.method, study.sites_per_round),
+        exposure=exposure(
+            study.aggregation.mode, key.method if key else None, study.sites_per_round
+        ),
         bytes_up=sum(map(len, upload)),
         bytes_down=sum(map(len, total.export())),
         seconds=round(seconds / workers + _WORKER_START_SECONDS * (1 + (workers > 1))),

@@ -61,7 +61,8 @@ def _to_array(tensor: Any) -> Array:
 
     tensor = tensor.detach().cpu()
     if tensor.dtype == torch.bfloat16:
-        return np.asarray(tensor.view(torch.int16).numpy()).view(_BFLOAT16)
+        reinterpreted: Array = tensor.view(torch.int16).numpy().view(_BFLOAT16)
+        return reinterpreted
     return np.asarray(tensor.numpy())
 
 
@@ -69,7 +70,7 @@ def to_state_dict(weights: Weights) -> "dict[str, torch.Tensor]":
     import torch
 
     def to_tensor(array: Array) -> torch.Tensor:
-        array = np.require(array, requirements="CW")
+        array = np.require(array, requirements=["C", "W"])
         if array.dtype == _BFLOAT16:
             return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
         return torch.from_numpy(array)

@@ -68,7 +68,7 @@ class DataSettings(Section):
     """The column to predict. Required for tables."""
     task: Annotated[Task | None, AnyCase] = None
     """`classification` or `regression`. Found from the labels when left out."""
-    classes: Cells | None = Field(None, max_length=MAX_CLASSES)
+    classes: Cells | None = Field(default=None, max_length=MAX_CLASSES)
     """The label's values, in order. Found from the data when left out."""
     positive: Cells | None = None
     """Label values that count as positive. The model then answers 1 for these and 0 for others."""
@@ -89,10 +89,10 @@ class DataSettings(Section):
     encoding: str = "utf-8-sig"
     """The encoding of text tables, such as `cp1252` or `utf-16`. The default reads UTF-8."""
     image_size: Annotated[tuple[Width, ...], OneOrMany] | None = Field(
-        None, min_length=1, max_length=2
+        default=None, min_length=1, max_length=2
     )
     """The side, or the height and width, that image files are resized to."""
-    test_share: float = Field(0.2, gt=0, lt=1)
+    test_share: float = Field(default=0.2, gt=0, lt=1)
     """The share of each site's rows that is held out for testing."""
 
 
@@ -100,7 +100,7 @@ class ModelSettings(Section):
     kind: str | None = None
     """`linear`, `mlp` (the default), `cnn` (the default for images), `resnet18`, or your own
     `package.module:function`."""
-    hidden: Annotated[tuple[Width, ...], OneOrMany] = Field((128, 128), max_length=64)
+    hidden: Annotated[tuple[Width, ...], OneOrMany] = Field(default=(128, 128), max_length=64)
     """The widths of an `mlp`'s hidden layers."""
     weights: Path | None = None
     """A safetensors file of starting weights. A last layer of another shape starts afresh."""
@@ -118,37 +118,37 @@ class ModelSettings(Section):
 
 
 class TrainingSettings(Section):
-    rounds: int = Field(20, ge=1, le=100_000)
+    rounds: int = Field(default=20, ge=1, le=100_000)
     """How many times the sites' models are averaged."""
-    local_epochs: int = Field(1, ge=1, le=10_000)
+    local_epochs: int = Field(default=1, ge=1, le=10_000)
     """Passes over its rows that a site makes in a round."""
-    fraction: float = Field(1.0, gt=0, le=1)
+    fraction: float = Field(default=1.0, gt=0, le=1)
     """The share of sites drawn each round, raised to `min_sites` where that is more."""
-    batch_size: int | None = Field(None, ge=1)
+    batch_size: int | None = Field(default=None, ge=1)
     """Rows a step. Left out: 32, growing to 256 at sites with over 8,192 rows."""
     optimizer: Annotated[Literal["sgd", "adam"], AnyCase] = "sgd"
     """`sgd` or `adam`. It starts afresh each round."""
-    learning_rate: float | None = Field(None, gt=0)
+    learning_rate: float | None = Field(default=None, gt=0)
     """The first round's rate. Left out: 0.05 for `sgd` and 0.001 for `adam`."""
-    momentum: float = Field(0.9, ge=0, lt=1)
+    momentum: float = Field(default=0.9, ge=0, lt=1)
     """The momentum of `sgd`, or the first beta of `adam`."""
     schedule: Annotated[Literal["constant", "cosine", "exponential"], AnyCase] = "cosine"
     """How the rate falls over the rounds: `constant`, `cosine` or `exponential` (3% a round)."""
-    weight_decay: float = Field(0.0, ge=0)
+    weight_decay: float = Field(default=0.0, ge=0)
     """Decay of the weight matrices, applied once to each upload so that the mark can make it up."""
     class_weights: (
         Annotated[Literal["none", "balanced"], AnyCase] | dict[str, Annotated[float, Field(gt=0)]]
     ) = "none"
     """`none`, `balanced` (from pooled counts), or a weight for each class that needs one."""
-    proximal: float = Field(0.0, ge=0)
+    proximal: float = Field(default=0.0, ge=0)
     """FedProx's mu, which keeps uneven sites near the shared model."""
-    max_gradient_norm: float = Field(5.0, gt=0)
+    max_gradient_norm: float = Field(default=5.0, gt=0)
     """Longer gradients are shortened to this, so that one outlier cannot derail a round."""
     compare_alone: bool = True
     """Whether each site also trains alone, for its own page. This doubles the training time."""
-    device: Annotated[str, AnyCase] = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    device: Annotated[str, AnyCase] = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     """`auto`, `cpu`, `cuda` or `cuda:N`."""
-    workers: int | None = Field(None, ge=1, le=MAX_SITES)
+    workers: int | None = Field(default=None, ge=1, le=MAX_SITES)
     """Processes that share the sites. Left out: one a core, or none for a job of a few seconds."""
 
     def rate(self, round_number: int) -> float:
@@ -174,24 +174,24 @@ class TrainingSettings(Section):
 class AggregationSettings(Section):
     mode: Annotated[Literal["ckks", "plain"], AnyCase] = "ckks"
     """`ckks` encrypts every upload. `plain` shows them all to the coordinator."""
-    min_sites: int = Field(3, ge=1)
+    min_sites: int = Field(default=3, ge=1)
     """The fewest sites in a sum. With two, each can work out the other's update."""
 
 
 class ProjectionSettings(Section):
     tensor: str | None = None
     """The tensor that carries the mark. Left out: the one nearest to 144 weights a bit."""
-    bits: int = Field(256, ge=16, le=1024)
+    bits: int = Field(default=256, ge=16, le=1024)
     """The length of the mark. The tensor needs 16 weights a bit."""
-    steps: int = Field(2, ge=0, le=10_000)
+    steps: int = Field(default=2, ge=0, le=10_000)
     """Re-embedding steps each round. Under encryption any number costs the same."""
-    learning_rate: float = Field(3.0, gt=0, le=5)
+    learning_rate: float = Field(default=3.0, gt=0, le=5)
     """The size of a step, in the units of docs/watermark.md."""
-    l2: float = Field(1e-4, ge=0, le=0.01)
+    l2: float = Field(default=1e-4, ge=0, le=0.01)
     """The weight of the L2 term."""
     loss: Annotated[Literal["polynomial", "relu"], AnyCase] = "polynomial"
     """`polynomial`, or the exact `relu` hinge, which needs mode `plain`."""
-    threshold: float = Field(0.98, ge=0.95, le=1)
+    threshold: float = Field(default=0.98, ge=0.95, le=1)
     """The share of matching bits that counts as marked."""
 
 
@@ -200,7 +200,7 @@ class WatermarkSettings(Section):
     """Whether the coordinator marks the model."""
     method: Annotated[Method, AnyCase] = "additive"
     """`additive` or `projection`."""
-    strength: float = Field(1.0, gt=0, le=10)
+    strength: float = Field(default=1.0, gt=0, le=10)
     """A multiplier on the mark's default size."""
     fingerprints: bool = False
     """A different mark in each site's copy. Not available in this version: `true` is refused."""
@@ -225,7 +225,7 @@ class Study(Section):
 
     owner: str = Field(min_length=1, max_length=200)
     """Who the watermark names."""
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     """Seeds the data splits and training. It never touches keys or noise."""
     sites: dict[SiteName, Path] = Field(min_length=1, max_length=MAX_SITES)
     """Each site's name and its data, relative to the study file."""

@@ -37,7 +37,7 @@ def study_text(study: Study, left_out: Mapping[str, str]) -> str:
 
 def _settings(section: Section, names: Sequence[str]) -> Iterator[str]:
     for name, field in type(section).model_fields.items():
-        if name in names:
+        if name in names and getattr(section, name) is not None:
             yield from (_comment(field.description), _pair(name, getattr(section, name)))
 
 

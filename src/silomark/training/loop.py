@@ -75,7 +75,7 @@ def train_round(
     if settings.weight_decay:
         with torch.no_grad():
             for matrix in (parameter for parameter in trained if parameter.ndim >= 2):
-                matrix *= settings.shrinkage(round_number, len(holding.train))
+                matrix.mul_(settings.shrinkage(round_number, len(holding.train)))
 
 
 def _optimizer(

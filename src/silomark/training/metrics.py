@@ -11,7 +11,7 @@ from silomark.errors import ModelError
 from silomark.models.weights import Array
 
 TALLY_BITS = 71
-SMALLEST_SHOWN_GROUP = 10
+_SMALLEST_GROUP = 10
 _UNIT = 1 << 24
 _CALIBRATION_BINS = 10
 _MOST_CLASSES_FOR_AUC = 100
@@ -39,7 +39,7 @@ class Metrics(_Frozen):
     rmse: float | None = None
     r2: float | None = None
     calibration: tuple[CalibrationBin, ...] = ()
-    """Only the bins with at least ten rows."""
+    """Groups of at least ten rows, from the lowest predictions to the highest."""
     imputed_cells: int = 0
     unlabelled_rows: int = 0
 
@@ -119,8 +119,7 @@ class Tally:
                 predicted=_rounded(mean + deviation * predicted / size),
                 observed=_rounded(mean + deviation * observed / size),
             )
-            for size, predicted, observed in sums.T
-            if size >= SMALLEST_SHOWN_GROUP
+            for size, predicted, observed in _merged(sums.T)
         )
         if self.classes:
             scores = {
@@ -135,6 +134,17 @@ class Tally:
                 "r2": round(1 - error / spread, 4) if spread > 1e-6 * square + 1 else None,
             }
         return found.model_copy(update={**scores, "calibration": calibration})
+
+
+def _merged(bins: Array) -> list[Array]:
+    """Join neighbouring bins until none is small enough to speak of one patient."""
+    groups, pending = [], np.zeros(3)
+    for sums in bins:
+        pending = pending + sums
+        if pending[0] >= _SMALLEST_GROUP:
+            groups.append(pending)
+            pending = np.zeros(3)
+    return [*groups[:-1], groups[-1] + pending] if groups else []
 
 
 def probabilities(logits: Array) -> Array:
@@ -155,7 +165,7 @@ def _auc(histograms: Array, bins: int) -> float | None:
 
 
 def _binned(shares: Array, bins: int) -> Array:
-    return np.clip(shares * bins, 0, bins - 1).astype(np.int64)
+    return np.asarray(np.clip(shares * bins, 0, bins - 1), np.int64)
 
 
 def _fixed(values: Sequence[float]) -> list[int]:

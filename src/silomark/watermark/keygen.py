@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import SecretStr
 
-from silomark import keystream
 from silomark.errors import ModelError, nearest
+from silomark.keystream import fresh_seed
 from silomark.models.weights import Array, Weights, digest, find_ties, is_real
 from silomark.study.settings import ProjectionSettings, WatermarkSettings
 from silomark.watermark.key import MAX_PROJECTION_ENTRIES, Carrier, OwnerKey, Projection
@@ -52,7 +52,7 @@ def new_key(
             for name in sizes
         ),
         projection=projection,
-        secret=SecretStr(keystream.fresh_seed().hex()),
+        secret=SecretStr(fresh_seed().hex()),
     )
 
 

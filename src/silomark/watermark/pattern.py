@@ -86,6 +86,6 @@ def usable(values: Array) -> Array:
 
 def _lane_sums(values: Array, first_lane: int) -> Array:
     whole = len(values) - len(values) % LANES
-    sums = values[:whole].reshape(-1, LANES).sum(axis=0, dtype=np.float64)
+    sums: Array = values[:whole].reshape(-1, LANES).sum(axis=0, dtype=np.float64)
     sums[: len(values) - whole] += values[whole:]
     return np.roll(sums, first_lane)

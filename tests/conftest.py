@@ -1,0 +1,34 @@
+import random
+
+import pytest
+import torch
+from helpers import table_study
+from hypothesis import settings
+
+import silomark
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def repeatable(monkeypatch):
+    """Seed owner keys and torch. Encryption and its noise stay as random as they really are."""
+    generator = random.Random(0)
+    monkeypatch.setattr("silomark.watermark.keygen.fresh_seed", lambda: generator.randbytes(32))
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def site_key():
+    return silomark.SiteKey.generate()
+
+
+@pytest.fixture(scope="session")
+def run(tmp_path_factory):
+    """A finished default run under CKKS, whose owner's name needs escaping."""
+    folder = tmp_path_factory.mktemp("study")
+    training = {"rounds": 10, "compare_alone": True}
+    study = table_study(folder, owner="<script>St. Mary's</script>", training=training)
+    silomark.train(study, folder / "run")
+    return folder / "run"
