@@ -14,7 +14,8 @@ from silomark.study.settings import Cell
 Meaning = float | str | None
 """A number, text in one spelling, or missing. Cells that mean the same are equal."""
 
-MISSING = ("", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n")
+_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#num!", "#null!", "#ref!", "#name?")
+MISSING = ("", "?", "na", "n/a", "n.a.", "<na>", "nan", "null", r"\n", *_SPREADSHEET_ERRORS)
 PLACEHOLDERS = (".", "-", "--")
 """Missing among numbers only: beside "+", a "-" is a result."""
 _TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}

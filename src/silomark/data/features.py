@@ -18,6 +18,7 @@ MAX_CATEGORIES = 100
 _SAMPLE_ROWS = 1000
 _MOST_CODES = 10
 _SHORTEST_COUNT = 8
+_DATES = "dates; turn them into an age or a duration to use them"
 _PERSON = r"(patient|pat|pt|subject|subj|participant|person|study)"
 _NUMBER = r"[ .-]?(id|no\.?|nr\.?|num|number|#)"
 _PATIENT_ID = re.compile(rf"{_PERSON}{_NUMBER}|patient|subject|participant|mrn|pid|usubjid|id")
@@ -77,6 +78,8 @@ def _decide(choice: Choice, name: str, columns: Sequence[Column]) -> None:
             choice.notes.append(f"'{name}' repeats, so each patient's rows are kept together.")
     elif _IDENTIFIER.fullmatch(words):
         choice.left_out[name] = "an identifier"
+    elif re.search(r"\b(date|dob)\b", words):
+        choice.left_out[name] = _DATES
     elif not any(column.present().any() for column in columns):
         choice.left_out[name] = "empty"
     elif _counts_rows(columns):
@@ -126,11 +129,21 @@ def _decide_text(choice: Choice, name: str, columns: Sequence[Column]) -> None:
     if not texts or (mostly_numbers and not are_codes and not are_words):
         choice.features[name] = "number"
     elif 2 * sum(map(is_date, sampled)) > len(sampled):
-        choice.left_out[name] = "dates; turn them into an age or a duration to use them"
+        choice.left_out[name] = _DATES
     elif len(tally) > min(MAX_CATEGORIES, max(2, cells // 2)):
         choice.left_out[name] = f"free text or an identifier ({len(tally):,} different values)"
     else:
-        choice.features[name] = sorted_values(pooled_tally(columns))
-        spellings = [set(column.tally()) for column in columns if len(column.tally()) > 1]
-        if any(not (first & second) for first in spellings[:1] for second in spellings[1:]):
-            choice.notes.append(f"Two sites share no value of '{name}'. Is it coded differently?")
+        _take_categories(choice, name, columns)
+
+
+def _take_categories(choice: Choice, name: str, columns: Sequence[Column]) -> None:
+    tally = pooled_tally(columns)
+    choice.features[name] = sorted_values(tally)
+    if lone := sum(count == 1 for _, count in tally.values()):
+        choice.notes.append(
+            f"'{name}' has {lone} value(s) that occur only once. Check their spelling, and that "
+            "they identify nobody: every party sees the categories."
+        )
+    spellings = [values for column in columns if len(values := set(column.tally())) > 1]
+    if any(not (spellings[0] & others) for others in spellings[1:]):
+        choice.notes.append(f"Two sites share no value of '{name}'. Is it coded differently?")

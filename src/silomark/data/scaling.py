@@ -15,6 +15,8 @@ _FRACTION_BITS = 64
 MOMENT_BITS = 287
 """Room for 2^39 squares of values up to 1e18, at twice the fraction's bits."""
 _BLOCK_VALUES = 1 << 18
+# The model file holds each mean and deviation, which would give away one or two values.
+_FEWEST_VALUES = 3
 
 
 def moment_count(schema: Schema) -> int:
@@ -59,7 +61,7 @@ def _fixed(value: float, bits: int) -> int:
 
 
 def _mean_and_deviation(count: int, total: int, square: int) -> tuple[float, float]:
-    if count == 0:
+    if count < _FEWEST_VALUES:
         return 0.0, 0.0
     unit = count << _FRACTION_BITS
     variance = Fraction(count * square - total * total, unit * unit)

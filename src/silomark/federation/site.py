@@ -64,7 +64,7 @@ class Site:
             case messages.Reveal(final=final):
                 counts = self._plan.test_counts(final=final).open(self._side, frames)
                 metrics = self._learner.summarise(self._plan.tally(final=final), counts)
-                yield messages.Pooled(metrics=metrics).frame()
+                yield messages.Pooled(metrics=metrics if final else metrics.headline()).frame()
             case _:
                 raise ProtocolError("A site was sent a message that only a coordinator takes.")
         expect_end(frames)

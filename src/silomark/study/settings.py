@@ -125,7 +125,7 @@ class TrainingSettings(Section):
     fraction: float = Field(default=1.0, gt=0, le=1)
     """The share of sites drawn each round, raised to `min_sites` where that is more."""
     batch_size: int | None = Field(default=None, ge=1)
-    """Rows a step. Left out: 32, growing to 256 at sites with over 8,192 rows."""
+    """Rows a step. Left out: 32, but fewer at small sites and up to 256 at large ones."""
     optimizer: Annotated[Literal["sgd", "adam"], AnyCase] = "sgd"
     """`sgd` or `adam`. It starts afresh each round."""
     learning_rate: float | None = Field(default=None, gt=0)
@@ -161,7 +161,10 @@ class TrainingSettings(Section):
 
     def batches(self, rows: int) -> int:
         """Steps in one pass over `rows` rows."""
-        return math.ceil(rows / (self.batch_size or min(256, max(32, rows // 256))))
+        if self.batch_size:
+            return math.ceil(rows / self.batch_size)
+        # With only a step or two a round, a small table would never be learnt.
+        return max(math.ceil(rows / min(256, max(32, rows // 256))), min(6, rows // 4))
 
     def shrinkage(self, round_number: int, rows: int) -> float:
         """What weight decay leaves of a weight after a round at a site with `rows` rows."""

@@ -43,6 +43,10 @@ class Metrics(_Frozen):
     imputed_cells: int = 0
     unlabelled_rows: int = 0
 
+    def headline(self) -> "Metrics":
+        """Enough for a learning curve. More, over changing sets of sites, could single one out."""
+        return Metrics(rows=self.rows, accuracy=self.accuracy, rmse=self.rmse)
+
 
 @dataclass(frozen=True)
 class Tally:
