@@ -7,13 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tenseal import sealapi
 
-from silomark import SiteKey
+from silomark import SiteKey, decrypt, encrypt
 from silomark.aggregation.ckks import scheme, secret
 from silomark.aggregation.exact import Integers
 from silomark.aggregation.modes import coordinator_side
 from silomark.aggregation.plain import PlainSite
 from silomark.errors import ProtocolError, RangeError
 from silomark.models.layout import Layout
+from silomark.models.weights import read_model
 
 
 @pytest.fixture(scope="module", params=["ckks", "plain"])
@@ -111,6 +112,12 @@ def test_key_survives_saving_and_the_trip_to_a_worker(site_key):
     for copy in (SiteKey.from_bytes(site_key.to_bytes()), pickle.loads(pickle.dumps(site_key))):
         found = layout.unflatten(copy.open(site_key.seal(weights, layout), layout))
         assert largest_gap(found, weights) < 1e-5
+
+
+def test_systems_without_memory_files(site_key, monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)
+    weights = random_weights()
+    assert largest_gap(read_model(decrypt(encrypt(weights, site_key), site_key))[0], weights) < 1e-5
 
 
 def test_coordinator_does_not_take_the_secret_as_evaluation_keys(site_key):

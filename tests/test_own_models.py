@@ -127,7 +127,7 @@ def test_pretrained_resnet_with_a_new_head_and_frozen_layers(tmp_path):
     assert report.notes == ["fc.weight and fc.bias start afresh."]
     assert report.bytes_up < 10 * 150_000 + 200_000
     found = read_model(copy_of(tmp_path / "run"))[0]
-    assert found["layer1.0.bn1.num_batches_tracked"] == 2
+    assert found["layer1.0.bn1.num_batches_tracked"] == 4  # Two rounds of two steps.
     for name, array in pretrained.items():
         assert np.array_equal(found[name], array) != name.startswith(("layer1", "fc")), name
 

@@ -4,17 +4,13 @@ One ring of degree 8192 serves everything. A chunk is encrypted under only as ma
 as its role needs, so ordinary weights pay for one.
 """
 
-import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tenseal import sealapi
 
+from silomark.aggregation.ckks.scratch import scratch_file
 from silomark.errors import ProtocolError
 from silomark.models.layout import Role
 from silomark.models.weights import Array
@@ -68,10 +64,10 @@ class Scheme:
         return slots.real if role == Role.PROJECTED else slots.view(np.float64)
 
     def load(self, into: Any, content: bytes) -> Any:
-        with _scratch_file() as path:
-            path.write_bytes(content)
+        with scratch_file() as (file, path):
+            file.truncate(file.write(content))
             try:
-                into.load(self.context, str(path))
+                into.load(self.context, path)
             except (RuntimeError, ValueError, MemoryError):
                 raise ProtocolError(
                     "A ciphertext or key is damaged, or was made with other parameters. "
@@ -95,20 +91,6 @@ def scheme() -> Scheme:
 
 
 def dump(item: Any) -> bytes:
-    with _scratch_file() as path:
-        item.save(str(path))
-        return path.read_bytes()
-
-
-@contextmanager
-def _scratch_file() -> Iterator[Path]:
-    """SEAL's bindings only take paths. Where the system can, this one never touches a disk."""
-    if hasattr(os, "memfd_create"):
-        descriptor = os.memfd_create("silomark")
-        try:
-            yield Path(f"/proc/self/fd/{descriptor}")
-        finally:
-            os.close(descriptor)
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            yield Path(folder, "item")
+    with scratch_file() as (file, path):
+        item.save(path)
+        return file.readall()
