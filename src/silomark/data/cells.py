@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from datetime import date, time
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ PLACEHOLDERS = (".", "-", "--")
 _TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _TYPOGRAPHY = str.maketrans("\u2212\u2013\u2014\u2019", "---'", "\u200b\ufeff")
 _CURRENCY = re.compile(r"^([+-]?)[$€£¥] ?| ?[$€£¥]$")
+_DECISIVE_VOTES = 100
 _TWO_WAYS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _NUMBER = {
     mark: re.compile(
@@ -42,6 +44,7 @@ def fold(text: str) -> str:
     return " ".join(plain.casefold().split())
 
 
+@lru_cache(maxsize=4096, typed=True)
 def column_key(name: object) -> str:
     """What column names are matched by."""
     return re.sub(r"[ _]+", " ", fold(str(name))).strip()
@@ -65,6 +68,8 @@ def decimal_mark(cells: Iterable[Any]) -> str | None:
             fitting = [mark for mark in votes if _NUMBER[mark].fullmatch(text)]
             if len(fitting) == 1:
                 votes[fitting[0]] += 1
+                if votes[fitting[0]] == _DECISIVE_VOTES:
+                    break
     return max(votes, key=votes.__getitem__) if any(votes.values()) else None
 
 

@@ -93,9 +93,10 @@ class Column:
                     "(--missing), or leave the column out with 'ignore' (--ignore).",
                 )
             values = self.where([np.nan if meant is None else meant for meant in meanings])
-        if (huge := np.abs(values) > MAX_NUMBER).any():
+        if max(np.fmax.reduce(values), -np.fmin.reduce(values)) > MAX_NUMBER:
             raise self.fault(
-                huge, f"this is infinite or beyond {MAX_NUMBER:g}. Correct the cell, or empty it."
+                np.abs(values) > MAX_NUMBER,
+                f"this is infinite or beyond {MAX_NUMBER:g}. Correct the cell, or empty it.",
             )
         return values
 

@@ -7,7 +7,7 @@ import warnings
 import zipfile
 from collections import Counter
 from collections.abc import Sequence
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +25,8 @@ MAX_WORKBOOK_BYTES = 2 << 30
 MAX_COLUMNS = 100_000
 MAX_TITLE_ROWS = 100
 
-_SAMPLE_CHARACTERS = 8 << 20
-_SAMPLE_ROWS = 300
+_MAX_SAMPLED_LINE = 4 << 20
+_SAMPLE_ROWS = 2 * MAX_TITLE_ROWS
 # In order of preference: a comma may also be a decimal mark or part of a sentence.
 _SEPARATORS = "\t;|,"
 _MISSING_SPELLINGS = {form for code in MISSING for form in (code, code.upper())} | {"NaN"}
@@ -57,11 +57,13 @@ def _wanted(settings: DataSettings) -> list[str]:
 def _header_row(grid: Grid, settings: DataSettings) -> tuple[int, int] | None:
     """The row that names most wanted columns, and how many. None if no row is a header."""
     wanted = set(map(column_key, _wanted(settings)))
-    scores = [
-        (len(wanted.intersection(map(column_key, row))), _filled(row) > 1, _worded(row), -number)
-        for number, row in enumerate(grid[: MAX_TITLE_ROWS + 1])
-    ]
-    named, is_row, _, number = max(scores, default=(0, False, 0, 0))
+    scores = [(0, False, 0, 0)]
+    for number, row in enumerate(grid[: MAX_TITLE_ROWS + 1]):
+        if named := len(wanted.intersection(map(column_key, row))):
+            scores.append((named, _filled(row) > 1, _worded(row), -number))
+        if named == len(wanted) > 2:
+            break
+    named, is_row, _, number = max(scores)
     needed = len(settings.columns) // 2 + 1 if settings.columns else 1
     return (-number, named) if named >= needed and (is_row or len(wanted) <= 2) else None
 
@@ -111,12 +113,11 @@ def _usual_width(grid: Grid) -> int:
 def _read_text(path: Path, settings: DataSettings) -> Table:
     try:
         with path.open(encoding=settings.encoding) as file:
-            separator, grid = _split(file.read(_SAMPLE_CHARACTERS), settings)
+            head = "".join(file.readline(_MAX_SAMPLED_LINE) for _ in range(_SAMPLE_ROWS))
+            separator, grid = _split(head, settings)
             names, above = _names(path, grid, settings)
             sample = grid[above:]
-            decimal = settings.decimal or decimal_mark(cell for row in sample for cell in row)
-            if decimal is None and separator == "," and not _has_quoted_commas(sample):
-                decimal = "."
+            decimal = settings.decimal or _sampled_decimal(sample, separator)
             file.seek(0)
             list(islice(csv.reader(file, delimiter=separator, skipinitialspace=True), above))
             frame = pd.read_csv(
@@ -152,33 +153,34 @@ def _split(head: str, settings: DataSettings) -> tuple[str, Grid]:
     """The separator, and the first rows as it cuts them."""
 
     def cut(separator: str) -> Grid:
-        rows = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=True)
-        grid = list(islice(rows, _SAMPLE_ROWS))
-        return grid[:-1] if len(head) == _SAMPLE_CHARACTERS and len(grid) > 1 else grid
+        return list(csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=True))
 
     def fit(separator: str) -> tuple[int, bool, bool]:
         header, width = _header_row(grids[separator], settings), _usual_width(grids[separator])
         return header[1] if header else 0, width == len(settings.columns or ()), width > 1
 
     grids = {separator: cut(separator) for separator in _SEPARATORS if separator in head}
-    best = max(grids, key=fit, default=",")
+    best = max(grids, key=fit) if len(grids) > 1 else next(iter(grids), ",")
     return best, grids.get(best) or cut(best)
 
 
-def _has_quoted_commas(sample: Grid) -> bool:
-    return any("," in cell and reads_two_ways(cell) for row in sample for cell in row)
+def _sampled_decimal(sample: Grid, separator: str) -> str | None:
+    cells = list(chain.from_iterable(sample))
+    with_commas = [cell for cell in cells if "," in cell] if "," in "".join(cells) else []
+    if separator == "," and not any(map(reads_two_ways, with_commas)):
+        return decimal_mark(with_commas) or "."
+    return decimal_mark(cells)
 
 
 def _text_columns(sample: Grid, decimal: str | None) -> list[int]:
     """The columns that pandas must leave as typed: words, codes, and doubtful numbers."""
-    number = re.compile(rf"\s*[+-]?(?!0\d)\d*[{decimal or '.'}]?\d*(?:[eE][+-]?\d+)?\s*")
-
-    def is_plain(cell: str) -> bool:
-        certain = decimal is not None or not reads_two_ways(cell)
-        return cell in _MISSING_SPELLINGS or (certain and bool(number.fullmatch(cell)))
-
-    columns = zip_longest(*sample, fillvalue="")
-    return [index for index, cells in enumerate(columns) if not all(map(is_plain, set(cells)))]
+    digits = rf"\d*+(?:[{decimal}]\d*+)?+" if decimal else r"\d*+"
+    numbers = re.compile(rf"(?:[+-]?(?!0\d){digits}(?:[eE][+-]?\d+)?+ *\n)*+")
+    return [
+        index
+        for index, cells in enumerate(zip_longest(*sample, fillvalue=""))
+        if not numbers.fullmatch("\n".join([*set(cells) - _MISSING_SPELLINGS, ""]))
+    ]
 
 
 def _read_workbook(path: Path, settings: DataSettings) -> Table:

@@ -29,6 +29,7 @@ class Table:
     ) -> None:
         self.path, self.names = path, names
         self._settings, self._decimal = settings, decimal
+        self._columns: dict[str, Column] = {}
         self._places: dict[str, list[int]] = {}
         for place, name in enumerate(names):
             self._places.setdefault(column_key(name), []).append(place)
@@ -36,7 +37,8 @@ class Table:
         self._frame = _without_footer(_without_empty_rows(frame))
         if self._frame.empty:
             raise DataError(f"{path} has no rows of data. Export the table again.")
-        self._refuse_spilled_cells()
+        if frame.shape[1] > len(names):
+            self._refuse_spilled_cells()
 
     def _refuse_spilled_cells(self) -> None:
         spilled = self._frame.iloc[:, len(self.names) :].notna().any(axis=1)
@@ -58,6 +60,11 @@ class Table:
 
     def column(self, name: str) -> Column:
         key = column_key(name)
+        if key not in self._columns:
+            self._columns[key] = self._find(name, key)
+        return self._columns[key]
+
+    def _find(self, name: str, key: str) -> Column:
         places = self._places.get(key, [])
         if not places:
             raise DataError(
@@ -78,7 +85,7 @@ class Table:
         return self.column(self._settings.label or "")
 
     def keep(self, rows: Array) -> None:
-        self._frame = self._frame[rows]
+        self._frame, self._columns = self._frame[rows], {}
 
     def inputs(self, schema: Schema) -> tuple[Array, dict[str, int]]:
         """The model's inputs, and how many cells each column lacks."""
@@ -94,7 +101,7 @@ class Table:
                 x[positions < 0, start : start + width] = np.nan
             else:
                 x[:, start] = self.column(name).numbers()
-            missing[name] = int(np.isnan(x[:, start]).sum())
+            missing[name] = int(np.count_nonzero(np.isnan(x[:, start])))
             start += width
         return x, {name: count for name, count in missing.items() if count}
 
@@ -113,6 +120,8 @@ def _without_footer(frame: pd.DataFrame) -> pd.DataFrame:
     """Drop the notes and totals under a table."""
     end = len(frame)
     while end > max(1, len(frame) - _MAX_FOOTER_ROWS) and frame.shape[1] > 1:
+        if not isinstance(frame.iat[end - 1, 0], str) and pd.notna(frame.iat[end - 1, 0]):
+            break
         filled = frame.iloc[end - 1].dropna()
         first = filled.iloc[0]
         is_word = isinstance(first, str) and isinstance(meaning(first), str)

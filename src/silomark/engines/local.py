@@ -117,7 +117,9 @@ class _Pool:
                 failure = pipe.recv()
             if failure is not None:
                 raise failure
-            yield queues[pipe].popleft(), _receive(pipe)
+            reply = _receive(pipe)
+            yield queues[pipe].popleft(), reply
+            deque(reply, maxlen=0)  # What was left unread must not pass for the next reply.
             if queues[pipe]:
                 ask(pipe)
 

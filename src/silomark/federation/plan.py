@@ -31,5 +31,5 @@ class Transport(Protocol):
     ) -> Iterator[tuple[str, Iterator[bytes]]]:
         """Send each site its own request, and yield the replies one at a time, in any order.
 
-        No frame is empty. The caller reads each reply to its end before asking for the next.
+        No frame is empty. A reply can be read only until the next one is asked for.
         """
