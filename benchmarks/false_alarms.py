@@ -1,14 +1,20 @@
-"""Fresh keys against innocent models: are p-values as rare as they claim?"""
+"""Fresh keys against innocent models, realignment on: are p-values as rare as they claim?"""
 
 import argparse
+import secrets
 
 import numpy as np
+from pydantic import SecretStr
 from scipy import stats
 from sklearn.datasets import load_digits
 from studies import deal, run, scratch
 
 import silomark
 from silomark.models.weights import read_model
+from silomark.watermark.key import Recipient
+from silomark.watermark.suspect import Suspect
+from silomark.watermark.tracing import Scores
+from silomark.watermark.verdict import judge
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--keys", type=int, default=10_000)
@@ -27,18 +33,27 @@ with scratch() as folder:
 models["constant"] = {name: np.full_like(array, 0.3) for name, array in start.items()}
 models["all zero"] = {name: np.zeros_like(array) for name, array in start.items()}
 
-for scheme in ("additive", "projection"):
-    verdicts = {name: [] for name in models}
-    for _ in range(options.keys):
-        key = silomark.create_key(start, owner="Benchmark", scheme=scheme)
-        for name, model in models.items():
-            verdicts[name].append(silomark.verify(model, key))
-    for name, found in verdicts.items():
-        p = np.array([verdict.p_value for verdict in found])
+sites = [Recipient(name=f"site-{number}", copies="1" * 20, rows=480) for number in range(3)]
+additive = silomark.create_key(start, owner="Benchmark")
+CHECKS = {
+    "additive": (additive, judge),
+    "projection": (
+        silomark.create_key(start, owner="Benchmark", scheme="projection", bits=64),
+        judge,
+    ),
+    # Before the allowance for fellow sites, which can only raise a p-value.
+    "tracing": (additive.remembering(sites), lambda s, key: Scores(s.views(), key).strongest()),
+}
+for check, (like, test) in CHECKS.items():
+    for name, model in models.items():
+        suspect, found = Suspect(model, like, reference=start), []
+        for _ in range(options.keys):
+            seeds = {purpose: SecretStr(secrets.token_hex(32)) for purpose in like.seeds}
+            found.append(test(suspect, like.model_copy(update={"seeds": seeds})).p_value)
+        p = np.array(found)
         too_small = stats.kstest(p, "uniform", alternative="greater").pvalue
         print(
-            f"{scheme}, {name}: {sum(verdict.marked for verdict in found)} alarms, "
-            f"least p {p.min():.1e}, {np.mean(p <= 0.01):.4f} at or below 0.01, "
-            f"one-sided KS against uniform p = {too_small:.2f}",
+            f"{check}, {name}: {np.sum(p <= 1e-9)} alarms, least p {p.min():.1e}, "
+            f"{np.mean(p <= 0.01):.4f} at or below 0.01, one-sided KS p = {too_small:.2f}",
             flush=True,
         )

@@ -1,4 +1,4 @@
-"""What the default mark costs on Fashion-MNIST: the same study with it and without."""
+"""What mark and fingerprints cost on Fashion-MNIST: the same study with them and without."""
 
 import argparse
 from pathlib import Path

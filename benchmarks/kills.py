@@ -21,7 +21,7 @@ parser.add_argument("--mode", default="ckks")
 options = parser.parse_args()
 READERS = {
     "*.safetensors": read_model,
-    "owner.key": silomark.OwnerKey.load,
+    "owner.key": silomark.load_key,
     "checkpoint.bin": load_checkpoint,
     "*.json": lambda path: json.loads(path.read_bytes()),
 }
@@ -49,9 +49,11 @@ with scratch() as folder:
     process, began = start(folder / "whole"), time.perf_counter()
     assert process.wait() == 0
     length, key = time.perf_counter() - began, folder / "whole/coordinator/owner.key"
-    assert start(folder / "again", "--key", key).wait() == 0
     whole = weights(folder / "whole")
-    print(f"two unbroken runs differ by {abs(weights(folder / 'again') - whole).max():.1e}")
+    again = [folder / f"again-{number}" for number in range(5)]
+    for out in again:
+        silomark.train(study, out, key=key)
+    print("unbroken runs differ by", *(f"{abs(weights(out) - whole).max():.1e}" for out in again))
     gaps, rounds = [], []
     while len(gaps) < options.kills:
         out = folder / f"killed-{random.getrandbits(32)}"

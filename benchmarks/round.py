@@ -7,22 +7,25 @@ copy. Ours also marks the model and adds decryption noise; the baseline does nei
 import argparse
 import json
 import time
+from itertools import chain
 
 import numpy as np
 import tenseal
+from studies import study
 from threadpoolctl import threadpool_limits
 
 from silomark.aggregation.ckks.secret import SiteKey
 from silomark.aggregation.ckks.summing import CkksCoordinator
 from silomark.engines.local import cores, local_engine
+from silomark.federation.coordinator import copies
 from silomark.models.layout import Layout
 from silomark.models.weights import read_model
 from silomark.models.zoo import ResNet18, built_in
-from silomark.study.settings import WatermarkSettings
-from silomark.watermark.additive import AdditiveMarker
 from silomark.watermark.keygen import new_key
+from silomark.watermark.study_marks import StudyMarks
 
 SITES = 5
+NAMES = [f"site-{number}" for number in range(SITES)]
 MODELS = {
     "small": lambda: built_in("mlp", (784,), 10, [128]),
     "resnet18": lambda: ResNet18(3, 10),
@@ -30,18 +33,20 @@ MODELS = {
 
 
 class Ours:
-    def __init__(self, weights):
-        self.layout = Layout.of(weights)
-        key = new_key(weights, self.layout.matrices, WatermarkSettings(), owner="Benchmark")
-        self.marker = AdditiveMarker(key, weights, rounds=20, strength=1.0)
-        self.site = OurSite(weights, self.layout, self.marker.pilot)
+    def __init__(self, weights, fingerprints):
+        self.layout, self.rows = Layout.of(weights), dict.fromkeys(NAMES, 1)
+        plan = study(dict.fromkeys(NAMES, ""), watermark={"fingerprints": fingerprints})
+        key = new_key(weights, self.layout.matrices, plan.watermark, owner="Benchmark")
+        self.marks = StudyMarks(plan, key, weights)
+        self.site = OurSite(weights, self.layout, self.marks.additive.pilot)
 
     def aggregate(self, uploads):
+        """Round 2 has the most to do: the mark grows, and the last fingerprints come out."""
         total = CkksCoordinator().new_sum(self.layout)
         for upload in uploads:
             total.include(upload)
-        self.marker.remark(total, 1, shrinkage=1.0, boost=0.0, predicted=None)
-        return list(total.export())
+        self.marks.remark(total, 2, self.rows, boost=0.0, predicted=None)
+        return copies(total, self.marks, 2)
 
 
 class OurSite:
@@ -77,7 +82,8 @@ class Recipe:
             totals = (
                 vectors if totals is None else list(map(type(vectors[0]).add_, totals, vectors))
             )
-        return [total.mul_(1 / SITES).serialize() for total in totals]
+        download = [total.mul_(1 / SITES).serialize() for total in totals]
+        return lambda _: download
 
 
 class RecipeSite:
@@ -108,32 +114,34 @@ class Party:
             self.site.download(frames)
 
 
-def one_round(side, transport, names):
+def one_round(side, transport):
     """Return the bytes that one site sends and receives."""
-    sent = []
+    sent, received = [], []
 
-    def counted(frames):
+    def counted(frames, sizes):
         for frame in frames:
-            sent.append(len(frame))
+            sizes.append(len(frame))
             yield frame
 
-    replies = transport.exchange(names, lambda _: [b"upload"])
-    download = side.aggregate(counted(frames) for _, frames in replies)
-    for _, frames in transport.exchange(names, lambda _: [b"download", *download]):
+    replies = transport.exchange(NAMES, lambda _: [b"upload"])
+    copy_for = side.aggregate(counted(frames, sent) for _, frames in replies)
+    for _, frames in transport.exchange(
+        NAMES, lambda site: chain([b"download"], counted(copy_for(site), received))
+    ):
         list(frames)
-    return sum(sent) // len(names), sum(map(len, download))
+    return sum(sent) // SITES, sum(received) // SITES
 
 
 def measure(side, workers, repeats):
     """The median round, by the CPU's clock in one process and by the wall's with workers."""
-    parties = {f"site-{number}": Party(side.site) for number in range(SITES)}
+    parties = dict.fromkeys(NAMES, Party(side.site))
     clock, times = time.process_time if workers == 1 else time.perf_counter, []
     with local_engine(parties, workers) as transport, threadpool_limits(1):
-        for _, frames in transport.exchange(list(parties), lambda _: [b"wake"]):
+        for _, frames in transport.exchange(NAMES, lambda _: [b"wake"]):
             list(frames)
         for _ in range(repeats):
             began = clock()
-            traffic = one_round(side, transport, list(parties))
+            traffic = one_round(side, transport)
             times.append(clock() - began)
     return float(np.median(times)), *traffic
 
@@ -146,15 +154,17 @@ if __name__ == "__main__":
     options = parser.parse_args()
     for model in options.models:
         weights = read_model(MODELS[model]())[0]
-        found = {"model": model, "values": sum(array.size for array in weights.values())}
-        for name, kind in (("silomark", Ours), ("recipe", Recipe)):
-            cpu, up, down = measure(kind(weights), 1, options.repeats)
-            wall = measure(kind(weights), options.workers, options.repeats)[0]
-            found[name] = {"cpu": round(cpu, 3), "wall": round(wall, 3), "up": up, "down": down}
-        ours, theirs = found["silomark"], found["recipe"]
-        found["times less"] = {
-            "cpu": round(theirs["cpu"] / ours["cpu"], 2),
-            "wall": round(theirs["wall"] / ours["wall"], 2),
-            "bytes": round((theirs["up"] + theirs["down"]) / (ours["up"] + ours["down"]), 2),
-        }
-        print(json.dumps(found), flush=True)
+        values = sum(array.size for array in weights.values())
+        sides = {"recipe": Recipe(weights), "mark": Ours(weights, False)}
+        sides["mark and fingerprints"] = Ours(weights, True)
+        baseline = None
+        for name, side in sides.items():
+            wall = measure(side, options.workers, options.repeats)[0]
+            cpu, up, down = measure(side, 1, options.repeats)
+            baseline = baseline or (cpu, wall, up + down)
+            less = np.round(np.array(baseline) / (cpu, wall, up + down), 2).tolist()
+            found = {"cpu": round(cpu, 3), "wall": round(wall, 3), "up": up, "down": down}
+            print(
+                json.dumps({"values": values, "side": name, **found, "times less": less}),
+                flush=True,
+            )

@@ -1,6 +1,9 @@
 """What the experiments share: sites made from arrays, and runs in a scratch folder."""
 
+import subprocess
+import sys
 import tempfile
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -9,6 +12,12 @@ import numpy as np
 import silomark
 from silomark.data.arrays import read_idx
 from silomark.study.settings import DataSettings
+
+_PEAK_OF = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], capture_output=True, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 @contextmanager
@@ -23,21 +32,38 @@ def idx_arrays(images):
 
 
 def deal(folder, x, y, sites, seed=0):
-    """Share the rows out at random, and return the study's [sites]."""
-    shares = np.array_split(np.random.default_rng(seed).permutation(len(x)), sites)
-    paths = {f"site-{number}": folder / f"site-{number}.npz" for number in range(sites)}
+    """Share the rows out at random, among so many sites or in such parts. Returns [sites]."""
+    parts = np.ones(sites) if isinstance(sites, int) else np.array(sites)
+    cuts = (np.cumsum(parts)[:-1] / parts.sum() * len(x)).round().astype(int)
+    shares = np.split(np.random.default_rng(seed).permutation(len(x)), cuts)
+    paths = {f"site-{number}": folder / f"site-{number}.npz" for number in range(len(parts))}
+    folder.mkdir(exist_ok=True)
     for path, share in zip(paths.values(), shares, strict=True):
         np.savez(path, x=x[share], y=y[share])
     return paths
 
 
-def run(out, sites, *, training=None, **settings):
-    """Train, and return the report and one site's copy."""
+def study(sites, *, training=None, **settings):
     training = {"compare_alone": False, **(training or {})}
-    study = {"owner": "Benchmark", "sites": sites, "training": training, **settings}
-    report = silomark.train(silomark.parse_study(study), out)
+    return silomark.parse_study(
+        {"owner": "Benchmark", "sites": sites, "training": training, **settings}
+    )
+
+
+def run(out, sites, **settings):
+    """Train, and return the report and one site's copy."""
+    report = silomark.train(study(sites, **settings), out)
     return report, out / "sites" / next(iter(sites)) / "model.safetensors"
 
 
 def spread(values, digits=4):
     return f"{np.mean(values):.{digits}f} ± {np.std(values):.{digits}f}"
+
+
+def command(*words):
+    """Run silomark, and give the seconds and the peak memory of its largest process."""
+    # Through a small go-between: a child's peak starts from that of the process it forked from.
+    silomark_words = [sys.executable, "-m", "silomark", *map(str, words)]
+    began = time.perf_counter()
+    peak = subprocess.check_output([sys.executable, "-c", _PEAK_OF, *silomark_words])
+    return f"{time.perf_counter() - began:.1f} s, {int(peak) * 1024 / 1e9:.2f} GB"

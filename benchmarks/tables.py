@@ -1,14 +1,11 @@
 """Time and memory on large tables, and reading beside pandas alone."""
 
 import argparse
-import os
-import subprocess
-import sys
 import time
 
 import numpy as np
 import pandas as pd
-from studies import scratch
+from studies import command, scratch
 
 from silomark.data.sites import read_sites
 from silomark.study.loading import load_study
@@ -38,16 +35,6 @@ def best_of_three(job):
         job()
         times.append(time.perf_counter() - began)
     return min(times)
-
-
-def command(*words):
-    """Seconds, and the peak memory of the largest process."""
-    began = time.perf_counter()
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    process = subprocess.Popen([sys.executable, "-m", "silomark", *map(str, words)], **quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, words
-    return f"{time.perf_counter() - began:.1f} s, {usage.ru_maxrss / 2**20:.2f} GB"
 
 
 def measure(folder, rows, sites):

@@ -2,10 +2,11 @@ import random
 
 import pytest
 import torch
-from helpers import table_study
+from helpers import cli_json, copy_of, key_of, table_study
 from hypothesis import settings
 
 import silomark
+from silomark.study.writing import study_text
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
@@ -30,5 +31,13 @@ def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
     training = {"rounds": 10, "compare_alone": True}
     study = table_study(folder, owner="<script>St. Mary's</script>", training=training)
-    silomark.train(study, folder / "run")
+    (folder / "study.toml").write_text(study_text(study, {}))
+    silomark.train(folder / "study.toml", folder / "run")
     return folder / "run"
+
+
+@pytest.fixture(scope="session")
+def stressed(run):
+    out, study = run.parent / "stress", run.parent / "study.toml"
+    cli_json("stress", copy_of(run, "east"), "--key", key_of(run), "--study", study, "--out", out)
+    return out

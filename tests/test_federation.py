@@ -138,7 +138,7 @@ def test_coordinator_gets_only_ciphertext_and_the_listed_figures(tmp_path, site_
     }
     assert all(frame.startswith((b"SMRK", b"\x5e\xa1")) for frame in replies)  # SEAL's magic.
     sent = b"".join(frame for request, _ in log for frame in request)
-    for secret in (bytes.fromhex(key.secret.get_secret_value()), key.seed("mark")):
+    for secret in (key.seed("fingerprint"), key.seed("mark")):
         assert secret not in sent
         assert secret.hex().encode() not in sent
 

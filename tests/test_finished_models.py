@@ -79,7 +79,7 @@ def test_pickles_and_strangers_exit_2(model, tmp_path):
     torch.save(nn.Linear(3, 3), tmp_path / "pickled.pt")
     write_model(tmp_path / "stranger", {"other": random_weights()["a.weight"]}, {})
     for name, cause in {
-        "pickled.pt": "safetensors",
+        "pickled.pt": "never run",
         "stranger": "Cannot tell",
         "no": "read",
     }.items():

@@ -44,4 +44,5 @@ def test_demo(tmp_path, packaged):
     assert report["accuracy"] > 0.93
     assert report["wdr"] > 0.99
     assert report["verdict"]["marked"]
+    assert [found["recipient"] for found in report["accused"]] == ["north"]
     assert not report["innocent"]["marked"]

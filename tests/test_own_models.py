@@ -18,7 +18,7 @@ BUILDER = """
 from torch import nn
 
 def build(inputs):
-    return nn.Sequential(nn.Linear(inputs, 400), nn.Dropout(0.1), nn.ReLU(), nn.Linear(400, 1))
+    return nn.Sequential(nn.Linear(inputs, 800), nn.Dropout(0.1), nn.ReLU(), nn.Linear(800, 1))
 """
 QUICK = {"training": {"rounds": 4, "compare_alone": False}}
 

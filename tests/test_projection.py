@@ -15,7 +15,7 @@ from silomark.watermark.verdict import judge
 
 WEIGHTS = random_weights()
 KEY = projection_key(WEIGHTS)
-NAME = KEY.carriers[0].name
+NAME = KEY.projection.tensor
 
 
 def descend_by_autograd(mark, hinge, steps, rate, l2):

@@ -1,8 +1,12 @@
+import hashlib
 import json
 import shutil
 
 import pytest
+from helpers import cli_json, copy_of, key_of
 from playwright.sync_api import sync_playwright
+
+import silomark
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
@@ -48,3 +52,21 @@ def test_site_page(browser, run):
     own = json.loads((run / "sites/north/report.json").read_text())
     row = page.locator("tr", has_text="Accuracy").inner_text().split()
     assert row == ["Accuracy", *(f"{own[side]['accuracy']:.3f}" for side in ("together", "alone"))]
+
+
+def test_judges_page(browser, run, tmp_path):
+    words = "--report", tmp_path / "verdict.html", "--commitment", run / "commitment.txt"
+    cli_json("verify", copy_of(run), "--key", key_of(run), *words)
+    text = opened(browser, tmp_path / "verdict.html", 380).inner_text("body")
+    assert hashlib.sha256(copy_of(run).read_bytes()).hexdigest() in text
+    assert (run / "commitment.txt").read_text().strip() in text
+    for phrase in ("carries the mark", "meets the standard", "matches the commitment", "Rules for"):
+        assert phrase in text
+    assert silomark.load_key(key_of(run)).seed("mark").hex() not in text
+
+
+def test_stress_page(browser, stressed):
+    page = opened(browser, stressed / "stress.html", 380)
+    attacks = json.loads((stressed / "stress.json").read_text())["attacks"]
+    assert page.locator("tbody tr").count() == len(attacks)
+    assert page.locator("figure svg").count() == 2

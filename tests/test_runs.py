@@ -43,7 +43,7 @@ def test_run_folder_holds_what_the_interface_promises(run):
     assert report["history"][-1]["predicted_score"] == pytest.approx(
         report["verdict"]["score"], abs=14
     )
-    key = silomark.OwnerKey.load(key_of(run))
+    key = silomark.load_key(key_of(run))
     assert key_of(run).stat().st_mode & 0o777 == 0o600
     assert (run / "commitment.txt").read_text() == key.commitment_text()
     assert all(silomark.verify(copy_of(run, site), key).marked for site in SITES)
@@ -52,9 +52,9 @@ def test_run_folder_holds_what_the_interface_promises(run):
 
 def test_no_secret_outlives_the_run_or_strays(run):
     assert not [*run.rglob("site.key"), *run.rglob("checkpoint.bin")]
-    key = silomark.OwnerKey.load(key_of(run))
+    key = silomark.load_key(key_of(run))
     for path in (path for path in run.rglob("*") if path.is_file() and path != key_of(run)):
-        for secret in (key.secret.get_secret_value(), key.seed("mark").hex()):
+        for secret in (key.seed("fingerprint").hex(), key.seed("mark").hex()):
             assert secret.encode() not in path.read_bytes()
 
 

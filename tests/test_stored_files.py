@@ -13,24 +13,36 @@ from safetensors.numpy import load_file
 from scipy import stats
 
 import silomark
+from silomark.watermark.additive import AdditiveMark
+from silomark.watermark.views import Views
 
 V1 = ROOT / "tests/fixtures/v1"
 
 
-@pytest.mark.parametrize(("method", "score"), [("additive", 42.0423264), ("projection", 8)])
+@pytest.mark.parametrize(("method", "score"), [("additive", 41.363), ("projection", 8)])
 def test_version_1_key_verifies_its_model(method, score):
-    key = silomark.OwnerKey.load(V1 / f"{method}.key")
+    key = silomark.load_key(V1 / f"{method}.key")
     assert key.commitment_text() == (V1 / f"{method}.commitment.txt").read_text()
     verdict = silomark.verify(V1 / f"{method}.safetensors", key)
     assert (verdict.marked, verdict.wdr, verdict.owner) == (True, 1, "Fixture consortium")
-    assert verdict.score == pytest.approx(score)
+    assert verdict.score == pytest.approx(score, abs=1e-3)
+
+
+def test_version_1_key_traces_under_its_passphrase_and_a_judges_key_verifies():
+    options = {"passphrase": "a fixture's passphrase"}
+    for model, recipient in (("additive", "north"), ("customer", "Buyer")):
+        (found,) = silomark.trace(
+            V1 / f"{model}.safetensors", V1 / "protected.key", **options
+        ).accused
+        assert found.recipient == recipient
+    assert silomark.verify(V1 / "customer.safetensors", V1 / "judge.key").marked
 
 
 def test_version_1_model_predicts():
     rows = {"age": [35, 80], "pressure": [110, None], "cost": 900, "smoker": ["never", "current"]}
     found = silomark.predict(V1 / "additive.safetensors", pd.DataFrame(rows))
     assert found.predictions == ["well", "ill"]
-    np.testing.assert_allclose(found.probabilities[:, 0], [0.0047171, 0.8503631], atol=1e-5)
+    np.testing.assert_allclose(found.probabilities[:, 0], [0.0059192, 0.8626969], atol=1e-5)
 
 
 def test_version_1_study_opens():
@@ -38,7 +50,7 @@ def test_version_1_study_opens():
     assert study.data.features["smoker"] == ("current", "former", "never")
 
 
-# What follows is docs/formats.md again, with none of silomark's code.
+# What follows is docs/formats.md again, written without silomark's code.
 
 
 def derive(seed, *purposes):
@@ -63,7 +75,7 @@ def opened(method):
         load_file(V1 / f"{method}.safetensors"),
     )
     w = np.concatenate([model[c["name"]].ravel() / c["scale"] for c in key["carriers"]])
-    seed = derive(bytes.fromhex(key["secret"]), "mark")
+    seed = bytes.fromhex(key["seeds"]["mark"])
     bits = key["projection"]["bits"] if key["projection"] else 256
     return key, w, seed, np.where(stream(derive(seed, "bits"), bits, "u1") & 1, 1, -1)
 
@@ -71,11 +83,27 @@ def opened(method):
 def test_the_written_format_is_enough_to_verify_an_additive_mark():
     _, w, seed, bits = opened("additive")
     pattern = normals(derive(seed, "pattern"), len(w)) * np.resize(bits, len(w))
-    assert w @ pattern / math.hypot(*w) == pytest.approx(42.0423264)
+    assert w @ pattern / math.hypot(*w) > 35
+    key = silomark.load_key(V1 / "additive.key")
+    raw = Views.raw(key.carriers, load_file(V1 / "additive.safetensors"))
+    mark = AdditiveMark(key)
+    assert mark.pattern.correlate(raw).scores(mark.bits)[0] == pytest.approx(
+        w @ pattern / math.hypot(*w), rel=1e-5
+    )
+
+
+def test_the_written_format_is_enough_to_trace():
+    key, w, _, _ = opened("additive")
+    seed = bytes.fromhex(key["seeds"]["fingerprint"])
+    for site in ("north", "east", "south"):
+        for half in ("round/12", "accumulating"):
+            pattern = normals(derive(seed, f"recipient/{site}", half, "pattern"), len(w))
+            assert (w @ pattern / math.hypot(*w) > 6) == (site == "north")
 
 
 def test_the_written_format_is_enough_to_verify_a_projection_mark():
-    key, w, seed, bits = opened("projection")
+    key, _, seed, bits = opened("projection")
+    w = load_file(V1 / "projection.safetensors")[key["projection"]["tensor"]].ravel()
     count = key["projection"]["positions"]
     ranks = stream(derive(seed, "positions"), len(w), "<u8")
     positions = sorted(sorted(range(len(w)), key=ranks.__getitem__)[:count])

@@ -35,7 +35,6 @@ def test_file_as_windows_saves_it(tmp_path):
         ("[aggregation]\nmode = 'masked'", "'ckks' or 'plain'"),
         ("[aggregation]\nmin_sites = 4", "min_sites = 3"),
         ("[privacy]\nepsilon = 3.0", "no differential privacy"),
-        ("[watermark]\nfingerprints = true", "cannot fingerprint"),
         ("[watermark.projection]\nbits = 32", "need the method 'projection'"),
         (
             "[watermark]\nmethod = 'projection'\nprojection.loss = 'relu'",

@@ -8,8 +8,9 @@ from scipy import stats
 
 import silomark
 from silomark.errors import ModelError
+from silomark.watermark.chance import log10_binomial_tail, log10_normal_tail
 from silomark.watermark.finished import mark_clear
-from silomark.watermark.verdict import judge, log10_binomial_tail, log10_normal_tail
+from silomark.watermark.verdict import judge
 
 START = random_weights(width=32)
 SPIKY = {name: array**9 * 1e9 for name, array in START.items()}
@@ -25,7 +26,7 @@ INNOCENT = {
 def keys(like, count):
     for number in range(count):
         secret = hashlib.sha256(str(number).encode()).hexdigest()
-        yield like.model_copy(update={"secret": SecretStr(secret)})
+        yield like.model_copy(update={"seeds": like.seeds | {"mark": SecretStr(secret)}})
 
 
 @pytest.mark.parametrize("z", [-3, 0, 1, 6, 29.9, 30, 130])

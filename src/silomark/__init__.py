@@ -9,13 +9,17 @@ if TYPE_CHECKING:
     from silomark.jobs.demonstrating import demo
     from silomark.jobs.drafting import init
     from silomark.jobs.encrypting import EncryptedModel, decrypt, encrypt, mark_encrypted
-    from silomark.jobs.marking import create_key, load_weights, mark, verify
+    from silomark.jobs.judging import trace, verify
+    from silomark.jobs.keys import export_judge_key, inspect_key, protect_key
+    from silomark.jobs.marking import create_key, load_weights, mark
     from silomark.jobs.predicting import evaluate, predict
     from silomark.jobs.rehearsing import dry_run
     from silomark.jobs.running import train, train_module
+    from silomark.jobs.stressing import stress
     from silomark.report.results import RunReport
     from silomark.study.loading import load_study, parse_study
     from silomark.watermark.key import OwnerKey
+    from silomark.watermark.key_file import load_key, save_key
     from silomark.watermark.verdict import Verdict
 
 __version__ = "0.1.0"
@@ -27,13 +31,17 @@ _HOMES = {
     "jobs.demonstrating": ("demo",),
     "jobs.drafting": ("init",),
     "jobs.encrypting": ("EncryptedModel", "decrypt", "encrypt", "mark_encrypted"),
-    "jobs.marking": ("create_key", "load_weights", "mark", "verify"),
+    "jobs.judging": ("trace", "verify"),
+    "jobs.keys": ("export_judge_key", "inspect_key", "protect_key"),
+    "jobs.marking": ("create_key", "load_weights", "mark"),
     "jobs.predicting": ("evaluate", "predict"),
     "jobs.rehearsing": ("dry_run",),
     "jobs.running": ("train", "train_module"),
+    "jobs.stressing": ("stress",),
     "report.results": ("RunReport",),
     "study.loading": ("load_study", "parse_study"),
     "watermark.key": ("OwnerKey",),
+    "watermark.key_file": ("load_key", "save_key"),
     "watermark.verdict": ("Verdict",),
 }
 
@@ -50,13 +58,20 @@ __all__ = [
     "dry_run",
     "encrypt",
     "evaluate",
+    "export_judge_key",
     "init",
+    "inspect_key",
+    "load_key",
     "load_study",
     "load_weights",
     "mark",
     "mark_encrypted",
     "parse_study",
     "predict",
+    "protect_key",
+    "save_key",
+    "stress",
+    "trace",
     "train",
     "train_module",
     "verify",

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,7 @@ from silomark.errors import FileError
 
 StrPath = str | os.PathLike[str]
 
+MAX_UNPACKED_BYTES = 16 << 30
 _PARTIAL = ".silomark-partial"
 
 
@@ -74,6 +76,32 @@ def check_size(path: Path, limit: int, kind: str) -> None:
         raise FileError(
             f"{path} has {size:,} bytes, and {kind} may have {limit:,}. Is it the right file?"
         )
+
+
+def check_unpacked(path: Path, limit: int = MAX_UNPACKED_BYTES) -> None:
+    """Refuse a zip archive that would swell past `limit`, before any of it is unpacked."""
+    with zipfile.ZipFile(path) as archive:
+        unpacked = sum(entry.file_size for entry in archive.infolist())
+    if unpacked > max(limit, 2 * path.stat().st_size):
+        raise FileError(
+            f"{path} unpacks to over {limit >> 30} GB. Save it uncompressed, or in smaller parts."
+        )
+
+
+@contextmanager
+def exclusive(lock_file: Path, guarded: str, *, wait: float = 0) -> Iterator[None]:
+    from filelock import FileLock, Timeout  # Slow to import, and `verify` needs no lock.
+
+    lock = FileLock(lock_file, timeout=wait)
+    with explained("lock", lock_file):
+        try:
+            lock.acquire()
+        except Timeout:
+            raise FileError(f"Another run is using {guarded}. Wait for it, or end it.") from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def read_bounded(path: Path, limit: int, kind: str) -> bytes:

@@ -28,8 +28,8 @@ class Sum(Markable, Protocol):
     def include(self, chunks: Iterator[bytes]) -> None:
         """Take one upload's chunks from the stream, and add them."""
 
-    def export(self) -> Iterator[bytes]:
-        """The chunks that `SiteSide.open` reads."""
+    def export(self, offsets: Weights | None = None) -> Iterator[bytes]:
+        """The chunks that `SiteSide.open` reads, with `offsets` added to this copy alone."""
 
 
 class CoordinatorSide(Protocol):
@@ -39,6 +39,9 @@ class CoordinatorSide(Protocol):
     def accept_evaluation_keys(self, keys: bytes) -> None: ...
 
     def new_sum(self, layout: Layout) -> Sum: ...
+
+    def restore(self, layout: Layout, exported: Iterator[bytes]) -> Sum:
+        """The sum that was exported as these chunks."""
 
 
 def next_chunk(chunks: Iterable[bytes]) -> bytes:

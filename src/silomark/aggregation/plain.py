@@ -50,8 +50,13 @@ class PlainSum(ClearModel):
     def include(self, chunks: Iterator[bytes]) -> None:
         _add_into(self._vector, chunks, self._layout)
 
-    def export(self) -> Iterator[bytes]:
-        return _pack(self._vector, self._layout)
+    def export(self, offsets: Weights | None = None) -> Iterator[bytes]:
+        chunks = _pack(self._vector, self._layout)
+        if offsets is None:
+            return chunks
+        # From the values as exported, so that a restored sum gives the very same copies.
+        spread = self._layout.spread(offsets).astype(np.float64)
+        return _pack(_add_into(spread, chunks, self._layout), self._layout)
 
 
 class PlainCoordinator:
@@ -63,3 +68,8 @@ class PlainCoordinator:
 
     def new_sum(self, layout: Layout) -> PlainSum:
         return PlainSum(layout)
+
+    def restore(self, layout: Layout, exported: Iterator[bytes]) -> PlainSum:
+        total = PlainSum(layout)
+        total.include(exported)
+        return total

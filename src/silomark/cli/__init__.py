@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import silomark
-from silomark.cli import marks, models, studies
+from silomark.cli import keys, marks, models, studies
 from silomark.cli.output import exiting_cleanly
 
 app = typer.Typer(
@@ -23,8 +23,15 @@ for command in (
     models.evaluate,
     marks.mark,
     marks.verify,
+    marks.trace,
+    marks.stress,
 ):
     app.command()(exiting_cleanly(command))
+
+_key_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(_key_app, name="key", help="Inspect, protect or export an owner key.")
+for key_command in (keys.inspect, keys.protect, keys.export):
+    _key_app.command()(exiting_cleanly(key_command))
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,16 +1,27 @@
-"""`mark` and `verify`."""
+"""`mark`, `verify`, `trace` and `stress`."""
 
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 import silomark
-from silomark.cli.options import Force, Json, Model
+from silomark.cli.keys import ask_passphrase
+from silomark.cli.options import Builder, Force, Json
 from silomark.cli.output import NEGATIVE, progress_bar, show
 
 _NOTICEABLE_CHANGE = 0.15
+
+AnyModel = Annotated[
+    Path, Argument(help="Safetensors, a PyTorch checkpoint, ONNX, .npz or a Hugging Face folder.")
+]
+Key = Annotated[Path, Option(help="The owner key.")]
+Reference = Annotated[
+    Path | None,
+    Option(help="The unmarked model that the key was made for. A run's is found beside its key."),
+]
+Sample = Annotated[Path | None, Option(help="Sample rows, which show the weights that matter.")]
 
 
 def verdict_line(verdict: "silomark.Verdict") -> str:
@@ -20,11 +31,16 @@ def verdict_line(verdict: "silomark.Verdict") -> str:
     return f"{finding}: {evidence(verdict)}."
 
 
+def _skipped(names: tuple[str, ...]) -> list[str]:
+    return [f"Missing or reshaped, and skipped: {', '.join(names)}"] if names else []
+
+
 def mark(
-    model: Model,
+    model: AnyModel,
     key: Annotated[Path, Option(help="The owner key. It is created if missing.")],
-    out: Annotated[Path, Option(help="Where to write the marked model.")],
+    out: Annotated[Path, Option(help="Where to write the marked model, in the same form.")],
     owner: Annotated[str | None, Option(help="Who a new key names.")] = None,
+    recipient: Annotated[str | None, Option(help="Fingerprint the copy for this name.")] = None,
     scheme: Annotated[str | None, Option(help="additive (the default) or projection.")] = None,
     bits: Annotated[int | None, Option(help="The length of a projection mark.")] = None,
     tensor: Annotated[str | None, Option(help="The tensor for a projection mark.")] = None,
@@ -33,28 +49,31 @@ def mark(
     as_json: Json = False,
 ) -> None:
     """Mark a finished model."""
+    passphrase = ask_passphrase(key) if key.exists() else None
     with progress_bar("Marking"):
         done = silomark.mark(
             model,
             key,
             out,
             owner=owner,
+            recipient=recipient,
             scheme=scheme,
             bits=bits,
             tensor=tensor,
             strength=strength,
+            passphrase=passphrase,
             force=force,
         )
-    lines = [
-        f"Wrote {out}. Its marked tensors moved by {done.change:.1%}.",
-        verdict_line(done.verdict),
-    ]
+    lines = [f"Wrote {out}. Its weights moved by {done.change:.1%}.", verdict_line(done.verdict)]
     if done.key_created:
         lines.append(f"Created {key}. Keep it secret and back it up: it cannot be made again.")
+    elif recipient:
+        lines.append(f"{key} now remembers {recipient}. Back it up again.")
     lines.append(f"Publish this commitment: {done.verdict.commitment}")
     small = "A model this small takes a large change. Check its accuracy before you release it."
     fields = asdict(done.verdict) | {
         "out": str(out),
+        "recipient": recipient,
         "change": done.change,
         "key_created": done.key_created,
         "warnings": [small] if done.change > _NOTICEABLE_CHANGE else [],
@@ -63,13 +82,92 @@ def mark(
 
 
 def verify(
-    model: Model, key: Annotated[Path, Option(help="The owner key.")], as_json: Json = False
+    model: AnyModel,
+    key: Key,
+    reference: Reference = None,
+    data: Sample = None,
+    builder: Builder = None,
+    report: Annotated[Path | None, Option(help="Write a page that a judge can check.")] = None,
+    commitment: Annotated[
+        Path | None, Option(help="The published commitment, which the key must match.")
+    ] = None,
+    force: Force = False,
+    as_json: Json = False,
 ) -> None:
     """Is this model ours? Exit 0 if it is marked, 1 if not, and 2 if that cannot be told."""
-    verdict = silomark.verify(model, key)
-    lines = [verdict_line(verdict), f"A model counts as marked at {verdict.rule}."]
-    if verdict.skipped:
-        lines.append(f"Missing or reshaped, and skipped: {', '.join(verdict.skipped)}")
-    show(asdict(verdict), [*lines, f"Commitment: {verdict.commitment}"], as_json=as_json)
+    verdict = silomark.verify(
+        model,
+        key,
+        reference=reference,
+        data=data,
+        builder=builder,
+        report=report,
+        commitment=commitment,
+        passphrase=ask_passphrase(key),
+        force=force,
+    )
+    lines = [
+        verdict_line(verdict),
+        f"A model counts as marked at {verdict.rule}. The strongest view was: {verdict.view}.",
+        *_skipped(verdict.skipped),
+        f"Commitment: {verdict.commitment}",
+    ]
+    show(asdict(verdict), lines, as_json=as_json)
     if not verdict.marked:
         raise Exit(NEGATIVE)
+
+
+def trace(
+    model: AnyModel,
+    key: Key,
+    reference: Reference = None,
+    data: Sample = None,
+    builder: Builder = None,
+    as_json: Json = False,
+) -> None:
+    """Whose copy was it? Exit 0 if someone is named, and 1 if nobody is."""
+    from silomark.report.wording import accusation
+
+    passphrase = ask_passphrase(key)
+    with progress_bar("Tracing"):
+        found = silomark.trace(
+            model, key, reference=reference, data=data, builder=builder, passphrase=passphrase
+        )
+    lines = [accusation(evidence) for evidence in found.accused] or [
+        "Nobody: the evidence is short."
+    ]
+    lines.append(f"Tried {found.recipients} recipients in {found.tests:,} tests, all allowed for.")
+    show(asdict(found), lines + _skipped(found.skipped), as_json=as_json)
+    if not found.accused:
+        raise Exit(NEGATIVE)
+
+
+def stress(
+    model: AnyModel,
+    key: Key,
+    study: Annotated[Path, Option(help="The study, whose data the attacks use.")],
+    out: Annotated[Path, Option(help="The folder for stress.html and stress.json.")],
+    reference: Reference = None,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Attack a copy, and say which attacks win and what they cost."""
+    from silomark.report.wording import stress_findings
+
+    passphrase = ask_passphrase(key)
+    with progress_bar("Attacking") as on_attack:
+        report = silomark.stress(
+            model,
+            key,
+            study,
+            out,
+            reference=reference,
+            passphrase=passphrase,
+            force=force,
+            on_attack=on_attack,
+        )
+    lines = [
+        *(finding.text for finding in stress_findings(report)),
+        f"Report: {out / 'stress.html'}",
+    ]
+    show(report.model_dump(mode="json"), lines, as_json=as_json)

@@ -8,20 +8,13 @@ from typing import Annotated
 from typer import Argument, Option
 
 import silomark
-from silomark.cli.options import Decimal, Encoding, Json, Model
+from silomark.cli.options import Builder, Decimal, Encoding, Json, Model
 from silomark.cli.output import show
 
 Data = Annotated[
     Path, Argument(help="A table, an .npz or IDX file, an image, or a folder of them.")
 ]
-Builder = Annotated[str | None, Option(help="package.module:function, for a custom model.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
-
-
-def _importable_from_here(builder: str | None) -> str | None:
-    if builder is not None:
-        sys.path.append(str(Path.cwd()))
-    return builder
 
 
 def _as_text(cell: object) -> object:
@@ -39,7 +32,6 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Use a trained model. Prints CSV: the row, the prediction, and each class's probability."""
-    builder = _importable_from_here(builder)
     found = silomark.predict(
         model, data, builder=builder, encoding=encoding, decimal=decimal, device=device
     )
@@ -67,7 +59,6 @@ def evaluate(
     """Score a trained model on labelled data."""
     from silomark.report.wording import scores
 
-    builder = _importable_from_here(builder)
     found = silomark.evaluate(
         model, data, by=by, builder=builder, encoding=encoding, decimal=decimal, device=device
     )

@@ -1,10 +1,22 @@
 """Options that several commands share."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+
+def _importable_from_here(builder: str | None) -> str | None:
+    if builder is not None:
+        sys.path.append(str(Path.cwd()))
+    return builder
+
+
+Builder = Annotated[
+    str | None,
+    Option(help="package.module:function, for a custom model.", callback=_importable_from_here),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Force = Annotated[bool, Option("--force", help="Replace what is already there.")]
 Model = Annotated[Path, Argument(help="A safetensors file.")]

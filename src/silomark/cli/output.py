@@ -76,7 +76,7 @@ def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
     def advance(done: int, total: int) -> None:
         bar.update(task, completed=done, total=total)
         if not console.is_terminal and done and 10 * done // total > 10 * (done - 1) // total:
-            say(f"{title}: round {done} of {total}", error=True)
+            say(f"{title}: {done} of {total}", error=True)
 
     if console.is_terminal:
         with bar:

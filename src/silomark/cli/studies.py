@@ -51,7 +51,11 @@ def demo(
     """Train on handwritten digits under encryption, then prove the mark."""
     with progress_bar("Training under CKKS") as on_round:
         report = silomark.demo(out, force=force, on_round=on_round)
-    lines = _run_lines(report, out)
+    from silomark.report.wording import accusation
+
+    *lines, verified = _run_lines(report, out)
+    lines += [f"If the first site leaked. {accusation(found)}" for found in report.accused or ()]
+    lines.append(verified)
     if report.innocent is not None:
         lines.append(f"An innocent model. {verdict_line(report.innocent)}")
     show(report.model_dump(mode="json"), lines, as_json=as_json)

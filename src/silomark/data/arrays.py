@@ -13,10 +13,9 @@ import pandas as pd
 from silomark.data.columns import MAX_NUMBER, Column
 from silomark.data.schema import Array, Schema, check_values
 from silomark.errors import DataError
-from silomark.files import explained
+from silomark.files import check_unpacked, explained
 from silomark.study.settings import DataSettings
 
-MAX_ARCHIVE_BYTES = 16 << 30
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _CHANNEL_COUNTS = (1, 3, 4)
 
@@ -86,10 +85,7 @@ def _channels_first(x: Array) -> Array:
 def read_npz(path: Path, settings: DataSettings) -> Arrays:
     try:
         with explained("read", path):
-            with zipfile.ZipFile(path) as archive:
-                unpacked = sum(entry.file_size for entry in archive.infolist())
-            if unpacked > MAX_ARCHIVE_BYTES:
-                raise DataError(f"{path} unpacks to over 16 GB. Use fewer rows.")
+            check_unpacked(path)
             with np.load(path, allow_pickle=False) as arrays:
                 names = {name.lower(): name for name in arrays.files}
                 if "x" not in names:

@@ -17,7 +17,7 @@ from silomark.data.cells import MISSING, column_key, decimal_mark, reads_two_way
 from silomark.data.schema import check_values
 from silomark.data.tables import Table
 from silomark.errors import DataError, nearest
-from silomark.files import check_size, explained
+from silomark.files import check_size, check_unpacked, explained
 from silomark.study.settings import DataSettings
 
 MAX_TABLE_BYTES = 8 << 30
@@ -185,10 +185,7 @@ def _text_columns(sample: Grid, decimal: str | None) -> list[int]:
 
 def _read_workbook(path: Path, settings: DataSettings) -> Table:
     try:
-        with zipfile.ZipFile(path) as archive:
-            unpacked = sum(entry.file_size for entry in archive.infolist())
-        if unpacked > MAX_WORKBOOK_BYTES:
-            raise DataError(f"{path} unpacks to over 2 GB. Save the table as CSV or Parquet.")
+        check_unpacked(path, MAX_WORKBOOK_BYTES)
         sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False)
     except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError):
         raise DataError(

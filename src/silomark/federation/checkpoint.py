@@ -1,8 +1,9 @@
-"""The coordinator's state after a round: public figures, and the model as sites download it."""
+"""The coordinator's state after a round: public figures, and the sum as it was exported."""
 
 import hashlib
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
@@ -41,11 +42,11 @@ class Progress(BaseModel):
         return self.costs.setdefault(phase, Cost())
 
 
-def save_checkpoint(path: Path, progress: Progress, model: Sequence[bytes]) -> None:
+def save_checkpoint(path: Path, progress: Progress, model: Iterable[bytes]) -> None:
     def parts() -> Iterator[bytes]:
         checksum = hashlib.sha256()
         yield _MAGIC
-        for frame in (progress.model_dump_json().encode(), *model):
+        for frame in chain([progress.model_dump_json().encode()], model):
             checksum.update(frame)
             yield from (_LENGTH.pack(len(frame)), frame)
         yield from (_LENGTH.pack(checksum.digest_size), checksum.digest())

@@ -16,38 +16,52 @@ from silomark.federation.costs import Phase, Stopwatch
 from silomark.federation.messages import Header, expect_end, read_header
 from silomark.federation.plan import Plan, Transport
 from silomark.models.weights import Weights
-from silomark.watermark.additive import AdditiveMarker, predicted_score
-from silomark.watermark.key import OwnerKey
-from silomark.watermark.projection import ProjectionMarker
+from silomark.watermark.additive import predicted_score
+from silomark.watermark.key import OwnerKey, Recipient
+from silomark.watermark.study_marks import StudyMarks
+
+
+def copies(model: Sum, marks: StudyMarks | None, after: int) -> Callable[[str], Iterable[bytes]]:
+    """What gives each site its copy of the model after a round. Equal copies are made once."""
+    if marks is not None and marks.fingerprints is not None:
+        return lambda site: model.export(marks.fingerprint(site, after))
+    chunks = list(model.export())
+    return lambda _: chunks
 
 
 class Coordinator:
     def __init__(
-        self, plan: Plan, start: Weights, key: OwnerKey | None, checkpoint: Path | None = None
+        self,
+        plan: Plan,
+        start: Weights,
+        key: OwnerKey | None,
+        *,
+        checkpoint: Path | None = None,
+        keep_key: Callable[[OwnerKey], None] = lambda _: None,
     ) -> None:
-        """Carries on from `checkpoint` if that file exists. Without a key, nothing is marked."""
-        self._plan, self._study, self._key, self._checkpoint = plan, plan.study, key, checkpoint
+        """Carries on from `checkpoint` if that file exists. Without a key, nothing is marked.
+
+        `keep_key` gets the key once it knows its recipients, before any copy is sent.
+        """
+        self._plan, self._study = plan, plan.study
+        self._checkpoint, self._keep_key = checkpoint, keep_key
         self._side = coordinator_side(self._study.aggregation.mode)
         self._watch = Stopwatch()
-        self._additive = self._projection = None
-        mark = self._study.watermark
-        if key is not None and key.method == "additive":
-            rounds = self._study.training.rounds
-            self._additive = AdditiveMarker(key, start, rounds=rounds, strength=mark.strength)
-        elif key is not None:
-            self._projection = ProjectionMarker(key, mark.projection, strength=mark.strength)
-            start = self._projection.pre_embed(start)
+        self._marks = StudyMarks(self._study, key, start) if key else None
+        self._start = self._marks.start if self._marks else start
+        self._model: Sum | None = None
+        self.progress = Progress()
         if checkpoint is not None and checkpoint.exists():
-            self.progress, self._model = load_checkpoint(checkpoint)
-        else:
-            # The coordinator made the start, so there is nobody to hide it from.
-            self.progress, self._model = Progress(), list(PlainSite().seal(start, plan.layout))
+            self.progress, exported = load_checkpoint(checkpoint)
+            self._model = self._side.restore(plan.layout, iter(exported))
 
     def run(
         self, transport: Transport, on_round: Callable[[Progress], None] = lambda _: None
     ) -> Progress:
         self._transport = transport
         self._open()
+        if self._marks and self._marks.fingerprints:
+            self._keep_key(self._marks.key.remembering(self.recipients()))
         on_round(self.progress)
         while self.progress.rounds_done < self._study.training.rounds:
             self._round(self.progress.rounds_done + 1)
@@ -58,14 +72,14 @@ class Coordinator:
 
     def _open(self) -> None:
         sites, statistics = list(self._study.sites), self._plan.statistics
-        bits = self._study.watermark.projection.bits
-        rotations = tuple(self._side.rotations(bits)) if self._projection else ()
+        marks, bits = self._marks, self._study.watermark.projection.bits
+        rotations = tuple(self._side.rotations(bits)) if marks and marks.projection else ()
 
         def request_for(site: str) -> list[bytes]:
             opening = messages.Open(
                 study=self._study.digest(),
-                commitment=self._key.commitment_text() if self._key else None,
-                pilot=self._additive.pilot if self._additive else None,
+                commitment=marks.key.commitment_text() if marks else None,
+                pilot=marks.additive.pilot if marks and marks.additive else None,
                 rotations=rotations if site == sites[0] else (),
             )
             return [opening.frame()]
@@ -86,46 +100,59 @@ class Coordinator:
         order = np.random.default_rng([self._study.seed, round_number]).permutation(len(sites))
         return [sites[index] for index in sorted(order[: self._study.sites_per_round])]
 
+    def recipients(self) -> list[Recipient]:
+        """A site gets a round's model if it is drawn for the next round, and the final one."""
+        later = [set(self._draw(n)) for n in range(2, self._study.training.rounds + 1)]
+        return [
+            Recipient(
+                name=site,
+                copies="".join("01"[site in drawn] for drawn in later) + "1",
+                rows=self.progress.rows[site],
+            )
+            for site in self._study.sites
+        ]
+
     def _round(self, number: int) -> None:
         """FedAvg (McMahan et al. 2017). Each site weighs its own update before sealing it."""
-        sites = self._draw(number)
-        rows = [self.progress.rows[site] for site in sites]
+        rows = {site: self.progress.rows[site] for site in self._draw(number)}
         updates = self._side.new_sum(self._plan.layout)
-        request = messages.Train(round=number, sites=tuple(sites), total_rows=sum(rows))
-        received = self._test(sites, request, updates)
-        self._model = []  # Freed before the next one is made.
-        with self._watch.phase("mark"):
-            if self._projection:
-                self._projection.remark(updates)
-            if self._additive:
-                kept = [self._study.training.shrinkage(number, count) for count in rows]
-                self.progress.boost = self._additive.remark(
-                    updates,
-                    number,
-                    shrinkage=float(np.average(kept, weights=rows)),
-                    boost=self.progress.boost,
-                    predicted=received.predicted_score,
+        request = messages.Train(round=number, sites=tuple(rows), total_rows=sum(rows.values()))
+        predicted = self._test(list(rows), request, updates).predicted_score
+        self._model, self.progress.rounds_done = updates, number
+        if self._marks:
+            with self._watch.phase("mark"):
+                self.progress.boost = self._marks.remark(
+                    updates, number, rows, boost=self.progress.boost, predicted=predicted
                 )
-        with self._watch.phase("aggregate"):
-            self._model = list(updates.export())
-        self.progress.rounds_done = number
-        self.progress.download_bytes = sum(map(len, self._model))
         self._book(self._watch.collect())
         if self._checkpoint is not None:
             with self._watch.phase("save"):
-                save_checkpoint(self._checkpoint, self.progress, self._model)
+                save_checkpoint(self._checkpoint, self.progress, updates.export())
 
-    def _download(self, site: str) -> Iterable[bytes]:
-        """The copy that `site` receives. All copies are alike."""
-        return self._model
+    def _downloads(self) -> Callable[[str], Iterable[bytes]]:
+        if self._model is None:
+            # The coordinator made the start, so there is nobody to hide it from.
+            return lambda _: PlainSite().seal(self._start, self._plan.layout)
+        with self._watch.phase("copy"):
+            copy_for = copies(self._model, self._marks, self.progress.rounds_done)
+
+        def download(site: str) -> Iterator[bytes]:
+            with self._watch.phase("copy"):
+                chunks = copy_for(site)
+            self.progress.download_bytes = 0
+            for chunk in self._watch.stream("copy", chunks):
+                self.progress.download_bytes += len(chunk)
+                yield chunk
+
+        return download
 
     def _test(self, sites: Sequence[str], request: Header, updates: Sum | None) -> RoundRecord:
         """Hand out the model, pool what sites measure on it, and sum their updates if any."""
-        final = updates is None
+        final, download = updates is None, self._downloads()
         counts, pilots = self._side.new_sum(self._plan.test_counts(final=final).layout), []
 
         def request_for(site: str) -> Iterable[bytes]:
-            return chain([request.frame()], self._download(site))
+            return chain([request.frame()], download(site))
 
         up: Phase = "test" if final else "upload"
         for site, reply in self._exchange(sites, request_for, "download", up):

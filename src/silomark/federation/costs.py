@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 Phase = Literal[
-    "set up", "download", "test", "train", "upload", "aggregate", "mark", "compare", "save"
+    "set up", "download", "test", "train", "upload", "aggregate", "mark", "copy", "compare", "save"
 ]
 
 

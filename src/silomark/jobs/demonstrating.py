@@ -6,7 +6,7 @@ from pathlib import Path
 from sklearn.datasets import load_digits
 
 from silomark.files import StrPath, refuse_existing, write_atomic
-from silomark.jobs.marking import verify
+from silomark.jobs.judging import trace, verify
 from silomark.jobs.run_folder import RunFolder
 from silomark.jobs.running import OnRound, train
 from silomark.jobs.summarising import write_report
@@ -50,6 +50,7 @@ def demo(out: StrPath, *, force: bool = False, on_round: OnRound | None = None) 
     with tempfile.TemporaryDirectory() as scratch:
         train(parse_study(settings | _CONTROL, folder=folder.root), scratch)
         write_atomic(innocent, RunFolder(Path(scratch)).model(_SITES[0]).read_bytes())
+    report.accused = list(trace(folder.model(_SITES[0]), folder.key).accused)
     report.innocent = verify(innocent, folder.key)
     write_report(folder, report)
     return report

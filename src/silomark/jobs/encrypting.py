@@ -13,7 +13,8 @@ from silomark.models.weights import ModelLike, read_model, to_state_dict
 from silomark.study.loading import parse_section
 from silomark.study.settings import WatermarkSettings
 from silomark.watermark.finished import mark_blind
-from silomark.watermark.key import OwnerKey, as_key
+from silomark.watermark.key import OwnerKey
+from silomark.watermark.key_file import as_key
 
 if TYPE_CHECKING:
     import torch

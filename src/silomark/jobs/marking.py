@@ -1,4 +1,4 @@
-"""Marks and verifies finished models. Imports no torch."""
+"""Marks finished models."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,20 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 from silomark.errors import FileError, ModelError, OwnerKeyError
 from silomark.files import StrPath, refuse_existing
-from silomark.models.weights import (
-    ModelLike,
-    Weights,
-    digest,
-    read_model,
-    to_state_dict,
-    write_model,
-)
+from silomark.jobs.keys import remember_recipients
+from silomark.models.forms import open_model
+from silomark.models.weights import ModelLike, Weights, digest, to_state_dict
 from silomark.study.loading import parse_section
 from silomark.study.settings import WatermarkSettings
 from silomark.watermark.finished import mark_clear, relative_change
-from silomark.watermark.key import OwnerKey, as_key
-from silomark.watermark.keygen import likely_matrices, new_key
-from silomark.watermark.pattern import matching
+from silomark.watermark.key import OwnerKey, Recipient
+from silomark.watermark.key_file import as_key, save_key
+from silomark.watermark.keygen import likely_matrices, new_key, refuse_untraceable
+from silomark.watermark.suspect import Suspect
+from silomark.watermark.tracing import Scores
 from silomark.watermark.verdict import Verdict, judge
 
 if TYPE_CHECKING:
@@ -31,13 +28,13 @@ class Marking:
     verdict: Verdict
     """On the marked model, as it was written."""
     change: float
-    """The length of the change, as a share of the marked tensors' own."""
+    """The length of the change, as a share of the weight matrices' own."""
     key_created: bool
 
 
 def load_weights(model: StrPath) -> "dict[str, torch.Tensor]":
-    """Read a safetensors file as a `state_dict`."""
-    return to_state_dict(read_model(model)[0])
+    """Read a model file as a `state_dict`."""
+    return to_state_dict(open_model(model).weights)
 
 
 def create_key(
@@ -52,14 +49,8 @@ def create_key(
     chosen = {"bits": bits, "tensor": tensor}
     projection = {name: value for name, value in chosen.items() if value is not None}
     settings = parse_section(WatermarkSettings, {"method": scheme, "projection": projection})
-    weights = read_model(model)[0]
+    weights = open_model(model).weights
     return new_key(weights, likely_matrices(weights), settings, owner=owner)
-
-
-def verify(model: ModelLike, key: OwnerKey | StrPath) -> Verdict:
-    """Judge whether a safetensors file, a `state_dict` or a module carries the key's mark."""
-    key = as_key(key)
-    return judge(read_model(model)[0], key)
 
 
 def mark(
@@ -68,43 +59,80 @@ def mark(
     out: StrPath,
     *,
     owner: str | None = None,
+    recipient: str | None = None,
     scheme: str | None = None,
     bits: int | None = None,
     tensor: str | None = None,
     strength: float = 1.0,
+    passphrase: str | None = None,
     force: bool = False,
 ) -> Marking:
-    """Write a marked copy of a finished model to `out`. A missing key file is created."""
-    out = Path(out)
+    """Write a marked copy of a finished model to `out`, in the form that it came in.
+
+    A missing key file is created. With `recipient`, the copy is fingerprinted too, and the key
+    file remembers the name.
+    """
+    out, key_path = Path(out), None if isinstance(key, OwnerKey) else Path(key)
     refuse_existing(out, force=force)
-    key_path = None if isinstance(key, OwnerKey) else Path(key)
-    if key_path is not None and key_path.resolve() == out.resolve():
-        raise FileError("The key and the marked model need different paths.")
+    if key_path is not None and key_path.resolve().is_relative_to(out.resolve()):
+        raise FileError("The key would be overwritten by the copy, or go out with it. Move it.")
+    if key_path is None and recipient is not None:
+        raise OwnerKeyError("A recipient is remembered in the key's file. Pass the key's path.")
     parse_section(WatermarkSettings, {"strength": strength})
-    weights, metadata = read_model(model)
-    created = key_path is not None and not key_path.exists()
+    stored = open_model(model)
+    if stored.unmarkable:
+        raise ModelError(f"This model cannot be marked: {stored.unmarkable}.")
+    weights, created = stored.weights, key_path is not None and not key_path.exists()
     if created:
         owner, scheme = owner or "unnamed owner", scheme or "additive"
         key = create_key(weights, owner=owner, scheme=scheme, bits=bits, tensor=tensor)
     else:
-        key = as_key(key)
+        key = as_key(key, passphrase)
         _check_belongs(key, weights, owner=owner, scheme=scheme, bits=bits, tensor=tensor)
-    marked = mark_clear(weights, key, strength)
+    named = None if recipient is None else _recipient(key, recipient)
+    marked = mark_clear(weights, key, strength, named.name if named else None)
     verdict = judge(marked, key)
     if not verdict.marked:
         raise ModelError("The mark would be too weak to verify. Raise the strength.")
-    if created and key_path is not None:
-        key.save(key_path)  # First: a marked model without its key would be worthless.
-    write_model(out, marked, metadata)
-    return Marking(verdict, round(relative_change(weights, marked, key), 4), created)
+    if named and not created and digest(weights) != key.start_model:
+        _refuse_others_fingerprints(marked, key, named)
+    change = round(relative_change(weights, marked, key), 4)
+    # The key first: a marked copy that it does not know would be worthless.
+    if created and key_path:
+        save_key(key.remembering([named] if named else []), key_path, passphrase=passphrase)
+    elif named and key_path:
+        remember_recipients(key_path, [named], passphrase)
+    stored.write(out, marked)
+    return Marking(verdict, change, created)
+
+
+def _recipient(key: OwnerKey, name: str) -> Recipient:
+    refuse_untraceable(key.size, "leave out the recipient")
+    name = name.strip()
+    if not 0 < len(name) <= 200:
+        raise OwnerKeyError("A recipient's name needs 1 to 200 characters.")
+    known = next((r for r in key.recipients if r.name.casefold() == name.casefold()), None)
+    if known and known.copies:
+        raise OwnerKeyError(f"'{name}' is a site, which has its own copy. Choose another name.")
+    return known or Recipient(name=name)
+
+
+def _refuse_others_fingerprints(marked: Weights, key: OwnerKey, recipient: Recipient) -> None:
+    accused = Scores(Suspect(marked, key).views(), key).accused() if key.recipients else []
+    if others := [found.recipient for found in accused if found.recipient != recipient.name]:
+        raise ModelError(
+            f"This model carries the fingerprint of '{others[0]}', who would be blamed for a leak "
+            "of the new copy. Start from the original, or from a site's final copy."
+        )
 
 
 def _check_belongs(key: OwnerKey, weights: Weights, **asked: Any) -> None:
+    key.seed("fingerprint")  # A judge's key is refused.
     held = {
         "owner": key.owner,
         "scheme": key.method,
         "bits": key.projection.bits if key.projection else None,
-        "tensor": key.carriers[0].name if key.projection else None,
+        "tensor": key.projection.tensor if key.projection else None,
     }
     for name, value in asked.items():
         if value is not None and value != held[name]:
@@ -112,6 +140,6 @@ def _check_belongs(key: OwnerKey, weights: Weights, **asked: Any) -> None:
                 f"The key's {name} is {held[name]!r}, not {value!r}. Leave that option out, or "
                 "name a new key file."
             )
-    fits = len(matching(key.carriers, weights)) == len(key.carriers)
+    fits = all(c.name in weights and weights[c.name].shape == c.shape for c in key.carriers)
     if not fits or not (digest(weights) == key.start_model or judge(weights, key).marked):
         raise OwnerKeyError("The key belongs to another model. Name a new key file for this one.")

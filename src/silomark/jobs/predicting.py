@@ -1,27 +1,22 @@
 """Uses a trained model on new rows."""
 
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-import pandas as pd
-import torch
 
-from silomark.data.arrays import Arrays
 from silomark.data.columns import Column
 from silomark.data.features import sorted_values
 from silomark.data.scaling import Scaling
 from silomark.data.schema import Array, Rows
-from silomark.data.sources import Source, drop_unlabelled, encode, open_source
-from silomark.data.table_files import frame_table
+from silomark.data.sources import drop_unlabelled, encode
 from silomark.data.tables import Table
 from silomark.errors import DataError, ModelError
 from silomark.files import StrPath
-from silomark.models.building import Builder, build
+from silomark.jobs.predictor import Data, Predictor
+from silomark.models.building import Builder
 from silomark.models.weights import read_model, to_state_dict
-from silomark.study.loading import parse_section
-from silomark.study.settings import BUILT_IN_MODELS, Cell, DataSettings
+from silomark.study.settings import Cell
 from silomark.training.card import ModelCard
 from silomark.training.loop import choose_device, infer, scoring_batches
 from silomark.training.metrics import Metrics, Tally, probabilities
@@ -30,8 +25,6 @@ MAX_SUBGROUPS = 100
 _MOST_UNBANDED_NUMBERS = 12
 # Nothing is sent anywhere, so the histogram can be fine enough for an exact AUC.
 _AUC_RESOLUTION = 1 << 16
-
-Data: TypeAlias = StrPath | pd.DataFrame | np.ndarray
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,45 +43,25 @@ class Evaluation(Metrics):
     """By column, and then by that column's value."""
 
 
-class _Predictor:
+class _Trained(Predictor):
     def __init__(self, path: StrPath, builder: str | Builder | None, device: str) -> None:
         weights, metadata = read_model(path)
-        card = ModelCard.read(metadata, path)
-        self.schema, self.scaling = card.inputs, card.scaling
-        kind = builder or card.model.kind
-        if kind is None or (builder is None and kind not in BUILT_IN_MODELS):
-            raise ModelError(
-                f"{path} holds a custom model, and code that a file names is never run unasked. "
-                f"If you trust it, pass --builder {kind or 'package.module:function'}."
-            )
-        self._model = build(kind, self.schema.shape, self.schema.outputs, card.model.hidden)
+        super().__init__(ModelCard.read(metadata, path), builder)
+        if self.scaling is None and self.schema.form != "dataset":
+            raise ModelError(f"{path} is an untrained starting model. Use a site's copy.")
         try:
-            self._model.load_state_dict(to_state_dict(weights))
+            self.model.load_state_dict(to_state_dict(weights))
         except RuntimeError as error:
             raise ModelError(f"{path} does not fit the model that was built: {error}") from None
-        self._model.to(choose_device(device))
-
-    def open(self, data: Data, **reading: str | None) -> Source:
-        chosen = {name: value for name, value in reading.items() if value is not None}
-        settings = parse_section(DataSettings, self.schema.data.model_dump() | chosen)
-        if isinstance(data, pd.DataFrame):
-            return frame_table(Path("the DataFrame"), data, settings)
-        if isinstance(data, np.ndarray):
-            return Arrays(Path("the array"), data, None, settings)
-        return open_source(Path(data), settings)
+        self.model.to(choose_device(device))
+        self.units = self.scaling or Scaling(mean=(), gain=())
 
     def outputs(self, rows: Rows) -> Array:
-        batches = scoring_batches(np.arange(len(rows.x)), self.schema.shape)
-        scale = self.scaling.inputs if self.scaling else np.ascontiguousarray
-        inputs = (torch.from_numpy(scale(rows.x[batch])) for batch in batches)
-        outputs = infer(self._model, inputs, classifies=bool(self.schema.answers))
+        inputs = self.inputs(rows, scoring_batches(np.arange(len(rows.x)), self.schema.shape))
+        outputs = infer(self.model, inputs, classifies=bool(self.schema.answers))
         if not np.isfinite(outputs).all():
             raise ModelError("The model answers NaN. Check the rows for absurdly large values.")
         return outputs
-
-    @property
-    def units(self) -> Scaling:
-        return self.scaling or Scaling(mean=(), gain=())
 
 
 def predict(
@@ -101,7 +74,7 @@ def predict(
     device: str = "auto",
 ) -> Predictions:
     """Predict for each row of a file, a folder of images, a DataFrame or an array."""
-    predictor = _Predictor(model, builder, device)
+    predictor = _Trained(model, builder, device)
     source = predictor.open(data, encoding=encoding, decimal=decimal)
     rows = encode(source, predictor.schema, labelled=False)
     outputs, classes = predictor.outputs(rows), list(predictor.schema.answers)
@@ -123,7 +96,7 @@ def evaluate(
     device: str = "auto",
 ) -> Evaluation:
     """Score a model on labelled rows, and on the subgroups of each column in `by`."""
-    predictor = _Predictor(model, builder, device)
+    predictor = _Trained(model, builder, device)
     source = predictor.open(data, encoding=encoding, decimal=decimal)
     unlabelled = drop_unlabelled(source)
     rows, units = encode(source, predictor.schema, labelled=True), predictor.units

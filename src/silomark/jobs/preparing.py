@@ -13,7 +13,7 @@ from torch import nn
 from torch.utils.data import Dataset
 
 from silomark.aggregation.exact import Integers
-from silomark.data.scaling import MOMENT_BITS
+from silomark.data.scaling import MOMENT_BITS, Scaling
 from silomark.data.schema import Schema
 from silomark.data.sites import read_sites
 from silomark.errors import ModelError, StudyError
@@ -24,11 +24,12 @@ from silomark.models.layout import Layout
 from silomark.models.weights import Weights, read_model
 from silomark.study.loading import load_study
 from silomark.study.settings import BUILT_IN_MODELS, Study, default_kind
+from silomark.training.card import ModelCard
 from silomark.training.holdings import DatasetHolding, Holding, RowHolding, collate, dataset_length
 from silomark.training.learner import Learner, stated_class_weights, statistics_count
 from silomark.training.loop import choose_device
 from silomark.watermark.key import OwnerKey
-from silomark.watermark.keygen import new_key
+from silomark.watermark.keygen import MIN_WEIGHTS, MIN_WEIGHTS_TO_TRACE, new_key, refuse_untraceable
 
 
 @dataclass(repr=False)
@@ -48,6 +49,9 @@ class Prepared:
     def parameters(self) -> int:
         return sum(parameter.numel() for parameter in self.model.parameters())
 
+    def card(self, scaling: Scaling | None = None) -> ModelCard:
+        return ModelCard.of(self.kind, self.study, self.schema, scaling)
+
     def learner(self, site: str) -> Learner:
         return Learner(site, self.study, self.model, self.holdings[site])
 
@@ -61,8 +65,8 @@ class Prepared:
         )
 
     def plan(self, key: OwnerKey | None) -> Plan:
-        projects = key is not None and key.projection is not None
-        layout = self.layout.projecting(key.carriers[0].name) if key and projects else self.layout
+        projection = key.projection if key else None
+        layout = self.layout.projecting(projection.tensor) if projection else self.layout
         count = statistics_count(self.schema, self.study.training)
         statistics = Integers(count, MOMENT_BITS) if count else None
         return Plan(self.study, layout, statistics, len(self.schema.answers))
@@ -144,7 +148,22 @@ def _prepare(
     layout = travelling(_in_full_precision(model), frozen)
     layout.flatten(start)  # Refuses a start that could not be carried.
     notes = [f"{' and '.join(fresh)} start afresh."] if fresh else []
+    if study.watermark.enabled and study.watermark.fingerprints:
+        study = _fitted_to_size(study, sum(start[name].size for name in layout.matrices), notes)
     return Prepared(study, schema, holdings, model, kind, start, layout, notes)
+
+
+def _fitted_to_size(study: Study, weights: int, notes: list[str]) -> Study:
+    """Refuse fingerprints that could not be traced, unless the study is the paper's own."""
+    mark = study.watermark
+    as_in_paper = mark.method == "projection" and "fingerprints" not in mark.model_fields_set
+    if as_in_paper and weights < MIN_WEIGHTS_TO_TRACE:
+        notes.append("The model is too small for fingerprints, so a leak cannot be traced.")
+        untraced = mark.model_copy(update={"fingerprints": False})
+        return study.model_copy(update={"watermark": untraced})
+    if mark.method == "projection" or weights >= MIN_WEIGHTS:  # Else the mark's own limit speaks.
+        refuse_untraceable(weights, "set fingerprints = false under [watermark]")
+    return study
 
 
 def _in_full_precision(model: nn.Module) -> nn.Module:

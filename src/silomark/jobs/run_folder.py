@@ -6,10 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from silomark.errors import FileError
-from silomark.files import explained, read_bounded, sweep_partials, write_atomic
+from silomark.files import exclusive, explained, read_bounded, sweep_partials, write_atomic
 
 _SITE_FILES = ("inputs.sha256", "site.key", "model.safetensors", "report.html", "report.json")
 
@@ -69,20 +67,11 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        lock = FileLock(self.root / ".lock", timeout=0)
         with explained("write", self.root):
             self.root.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire()
-            except Timeout:
-                raise FileError(
-                    f"Another run is using {self.root}. Wait for it, or end it."
-                ) from None
-        try:
+        with exclusive(self.root / ".lock", str(self.root)):
             sweep_partials(self.root)
             yield
-        finally:
-            lock.release()
 
     def clear(self) -> None:
         """Remove a run's own files. Its key is kept: models that it marked may live on."""

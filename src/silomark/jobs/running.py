@@ -18,6 +18,7 @@ from silomark.federation.checkpoint import Progress
 from silomark.federation.coordinator import Coordinator
 from silomark.federation.site import Site
 from silomark.files import StrPath, read_bounded, write_atomic
+from silomark.jobs.keys import remember_recipients
 from silomark.jobs.preparing import Prepared, prepare_module, prepare_study
 from silomark.jobs.rehearsing import (
     choose_workers,
@@ -33,7 +34,8 @@ from silomark.models.weights import read_model, to_state_dict, write_model
 from silomark.report.results import RunReport
 from silomark.study.loading import parse_study
 from silomark.study.settings import Study
-from silomark.watermark.key import OwnerKey, as_key
+from silomark.watermark.key import OwnerKey
+from silomark.watermark.key_file import as_key, load_key, save_key
 
 OnRound = Callable[[int, int], None]
 """Called with the rounds done and the rounds in all."""
@@ -113,13 +115,13 @@ def _run(
 
 
 def _fitting(given: OwnerKey, fresh: OwnerKey | None) -> OwnerKey:
-    free = {"secret", "study"}
+    free = {"seeds", "study", "recipients"}
     if fresh is None or given.model_dump(exclude=free) != fresh.model_dump(exclude=free):
         raise OwnerKeyError(
             "The key was made for another owner, starting model or watermark. Leave it out, and "
             "the run makes its own."
         )
-    return given
+    return given.model_copy(update={"recipients": ()})
 
 
 def _input_digests(prepared: Prepared) -> dict[str, str]:
@@ -144,11 +146,11 @@ def _settle_start_and_key(
             raise FileError(f"The model has changed since the run in {folder.root} began.")
         prepared.start.update(stored)
         prepared.model.load_state_dict(to_state_dict(stored))
-        key = key and OwnerKey.load(folder.key)
+        key = key and load_key(folder.key)
     else:
-        write_model(folder.start, prepared.start, {})
+        write_model(folder.start, prepared.start, prepared.card().metadata())
         if key is not None:
-            key.save(folder.key)
+            save_key(key, folder.key)
     if key is not None:
         write_atomic(folder.commitment, key.commitment_text().encode())
     return key
@@ -188,8 +190,13 @@ def _federate(
         if on_round is not None:
             on_round(progress.rounds_done, study.training.rounds)
 
+    def keep_key(updated: OwnerKey) -> None:
+        remember_recipients(folder.key, updated.recipients)
+
     # Threads only slow small tensors down, and would compete with the workers.
     threads = one_thread() if workers > 1 or is_brief(seconds) else nullcontext()
     with local_engine(sites, workers) as transport, threads:
-        coordinator = Coordinator(plan, prepared.start, key, folder.checkpoint)
+        coordinator = Coordinator(
+            plan, prepared.start, key, checkpoint=folder.checkpoint, keep_key=keep_key
+        )
         return coordinator.run(transport, report_round)

@@ -8,7 +8,6 @@ from silomark.jobs.run_folder import RunFolder
 from silomark.models.weights import Weights, write_model
 from silomark.report.pages import site_page
 from silomark.report.results import SiteReport
-from silomark.study.settings import ModelSettings
 from silomark.training.card import ModelCard
 
 
@@ -20,13 +19,8 @@ class SiteOutputs:
     """Gives the copy its frozen tensors, and every tensor its type."""
 
     def __call__(self, outcome: Outcome) -> None:
-        learner, schema = outcome.learner, outcome.learner.holding.schema
-        for_new_rows = schema.data.model_copy(update={"patient_id": None})
-        card = ModelCard(
-            model=ModelSettings(kind=self.kind, hidden=learner.study.model.hidden),
-            inputs=schema.model_copy(update={"data": for_new_rows}),
-            scaling=learner.scaling,
-        )
+        learner = outcome.learner
+        card = ModelCard.of(self.kind, learner.study, learner.holding.schema, learner.scaling)
         weights = {
             name: outcome.weights.get(name, array).astype(array.dtype, copy=False)
             for name, array in self.start.items()

@@ -21,7 +21,9 @@ def summarise(
 ) -> RunReport:
     study, last = prepared.study, progress.history[-1]
     copy = folder.model(next(iter(study.sites)))
-    verdict = judge(read_model(copy)[0], key) if key else None
+    weights = read_model(copy)[0]
+    verdict = judge(weights, key) if key else None
+    traceable = bool(key and study.watermark.fingerprints)
     uploads = study.training.rounds * study.sites_per_round
     return RunReport(
         owner=study.owner,
@@ -38,6 +40,7 @@ def summarise(
         sites_per_round=study.sites_per_round,
         metrics=last.metrics,
         verdict=verdict,
+        fingerprints=traceable,
         history=progress.history,
         costs=progress.costs,
         seconds=round(seconds, 2),

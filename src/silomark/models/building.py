@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from silomark.errors import ModelError, StudyError, nearest
+from silomark.models.forms import open_model, unwrapped
 from silomark.models.layout import MAX_VALUES, Layout, Role, TensorSpec
 from silomark.models.weights import read_model, to_state_dict
 from silomark.models.zoo import built_in
@@ -64,7 +65,9 @@ def starting_model(
 
 def load_start(model: nn.Module, path: Path) -> list[str]:
     """Load starting weights, and return the last layer's tensors if they start afresh."""
-    given, own = to_state_dict(read_model(path)[0]), model.state_dict()
+    stored = {unwrapped(name): array for name, array in open_model(path).weights.items()}
+    own = model.state_dict()
+    given = to_state_dict({n: stored[unwrapped(n)] for n in own if unwrapped(n) in stored})
     fitting = {n: given[n] for n in own if n in given and given[n].shape == own[n].shape}
     loaded = {own[name].data_ptr() for name in fitting}
     lacking = [

@@ -113,6 +113,13 @@ class Layout:
             _check_range(tensor, values)
         return vector
 
+    def spread(self, offsets: Weights) -> Array:
+        """Join some of the tensors, with zeros for the others."""
+        vector = np.zeros(self.size, np.float32)
+        for name, offset in offsets.items():
+            vector[self.spans[name]] = offset.reshape(-1)
+        return vector
+
     def unflatten(self, vector: Vector) -> Weights:
         """Split the vector into tensors of their own types."""
         weights = self.views(vector)

@@ -39,13 +39,13 @@ def read_model(model: ModelLike) -> tuple[Weights, dict[str, str]]:
 
 def _read_file(path: Path) -> tuple[Weights, dict[str, str]]:
     try:
-        with explained("read", path), safetensors.safe_open(path, "numpy") as file:
+        with explained("read", path), safetensors.safe_open(path, "numpy", backend="pread") as file:
             names = file.keys()
             return {name: file.get_tensor(name) for name in names}, file.metadata() or {}
     except (safetensors.SafetensorError, TypeError, AttributeError) as error:
         raise ModelError(
-            f"{path} cannot be read as a safetensors file ({error}). Save the model with "
-            "safetensors.torch.save_file(model.state_dict(), path). Pickles are never opened."
+            f"{path} cannot be read as a safetensors file ({error}). Copy it again, or save "
+            "the model with safetensors.torch.save_file(model.state_dict(), path)."
         ) from None
 
 

@@ -6,18 +6,21 @@ from contextlib import contextmanager
 from statistics import NormalDist
 
 import matplotlib
+import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from silomark.report.results import RunReport
-from silomark.watermark.verdict import FALSE_ALARM_RATE
+from silomark.report.results import RunReport, StressReport
+from silomark.watermark.chance import FALSE_ALARM_RATE
 
 _BLUE, _GREEN, _GREY = "#1f5fa8", "#1a7f4b", "#667085"
+_RED = "#b42318"
+_PROOF = -NormalDist().inv_cdf(FALSE_ALARM_RATE)
 
 
-def charts(report: RunReport) -> dict[str, Markup]:
+def run_charts(report: RunReport) -> dict[str, Markup]:
     """Each chart that applies, by name."""
     drawn: dict[str, Markup] = {}
     metric, title = (
@@ -36,8 +39,7 @@ def charts(report: RunReport) -> dict[str, Markup]:
                 )
             score = report.verdict.score
             axes.plot(report.rounds, score, "o", color=_GREEN, label="Measured with the key")
-            threshold = -NormalDist().inv_cdf(FALSE_ALARM_RATE)
-            axes.axhline(threshold, color=_GREY, linestyle="--", label="Proof at p = 1e-9")
+            axes.axhline(_PROOF, color=_GREY, linestyle="--", label="Proof at p = 1e-9")
             axes.update_datalim([(0, 0)])
             axes.legend(frameon=False)
     if bins := report.metrics.calibration:
@@ -46,6 +48,31 @@ def charts(report: RunReport) -> dict[str, Markup]:
             axes.axline((bins[0].predicted,) * 2, slope=1, color=_GREY, linestyle="--")
             if report.task == "classification":
                 axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    return drawn
+
+
+def stress_charts(report: StressReport) -> dict[str, Markup]:
+    drawn: dict[str, Markup] = {}
+    working = [attack for attack in report.attacks if attack.quality is not None]
+    evidence = {"Ownership": [attack.score for attack in working]}
+    if report.traceable:
+        evidence["Tracing"] = [min(a.named.values()) if a.traced else 0.0 for a in working]
+    qualities = np.array([attack.quality for attack in working], float).clip(0)
+    insiders = np.array([attack.insider for attack in working])
+    for name, scores in evidence.items():
+        with _chart(
+            drawn, name, "Accuracy" if report.metric == "accuracy" else "R²", "Score (z)"
+        ) as axes:
+            for chosen, style, label in ((~insiders, "o", "Anyone"), (insiders, "^", "A site")):
+                colour = _GREEN if label == "A site" else _BLUE
+                points = qualities[chosen], np.array(scores)[chosen].clip(0)
+                axes.plot(*points, style, color=colour, label=label, alpha=0.7, clip_on=False)
+            axes.axvline(report.alone, color=_GREY, linestyle="--", label="One site alone")
+            corner = report.alone + 0.01, max(report.alone, qualities.max()) + 0.02
+            axes.fill_between(corner, 0, _PROOF, color=_RED, alpha=0.25, linewidth=0)
+            axes.set_yscale("symlog", linthresh=10)
+            axes.set_yticks([0, 6, 20, 50, 100, 200], ["0", "6", "20", "50", "100", "200"])
+            axes.legend(frameon=False, loc="lower left")
     return drawn
 
 

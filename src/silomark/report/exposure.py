@@ -8,7 +8,7 @@ def exposure(mode: str, method: str | None, sites_per_round: int) -> dict[str, s
         f"The study and its schema, the starting model, each site's number of training rows and "
         f"timings{pilot}, and the pooled, rounded metrics."
     )
-    site = "Its own rows, the averaged model in the rounds it takes part in, pooled column "
+    site = "Its own rows, its copy of the model in the rounds it takes part in, pooled column "
     site += "statistics and pooled test counts. Never the owner key."
     if sites_per_round == 2:
         site += " With two sites in a round, it can work out the other's update."

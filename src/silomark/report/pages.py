@@ -8,7 +8,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from silomark.federation.costs import Phase
 from silomark.report import wording
 from silomark.report.exposure import exposure
-from silomark.report.results import RunReport, SiteReport
+from silomark.report.results import RunReport, SiteReport, StressReport
+from silomark.watermark.chance import LOG10_DISPUTE_RATE
+from silomark.watermark.verdict import Verdict
 
 _PHASES: dict[Phase, str] = {
     "set up": "Sites join and pool statistics",
@@ -18,6 +20,7 @@ _PHASES: dict[Phase, str] = {
     "upload": "Sites seal and upload",
     "aggregate": "The coordinator sums",
     "mark": "The coordinator marks",
+    "copy": "The coordinator makes the copies",
     "compare": "Sites train alone, to compare",
     "save": "Checkpoints and copies are saved",
 }
@@ -37,13 +40,14 @@ def _templates() -> Environment:
         duration=wording.duration,
         evidence=wording.evidence,
         scores=wording.scores,
+        accusation=wording.accusation,
         count="{:,}".format,
     )
     return environment
 
 
 def run_page(report: RunReport) -> str:
-    from silomark.report.charts import charts  # Sites' pages do without Matplotlib.
+    from silomark.report.charts import run_charts  # Sites' pages do without Matplotlib.
 
     method = report.verdict.method if report.verdict else None
     return (
@@ -51,7 +55,7 @@ def run_page(report: RunReport) -> str:
         .get_template("run.html")
         .render(
             report=report,
-            charts=charts(report),
+            charts=run_charts(report),
             phases={_PHASES[p]: report.costs[p] for p in get_args(Phase) if p in report.costs},
             exposure=exposure(report.mode, method, report.sites_per_round),
         )
@@ -60,3 +64,16 @@ def run_page(report: RunReport) -> str:
 
 def site_page(report: SiteReport) -> str:
     return _templates().get_template("site.html").render(report=report)
+
+
+def stress_page(report: StressReport) -> str:
+    from silomark.report.charts import stress_charts
+
+    template, findings = _templates().get_template("stress.html"), wording.stress_findings(report)
+    return template.render(report=report, findings=findings, charts=stress_charts(report))
+
+
+def verdict_page(verdict: Verdict, **facts: object) -> str:
+    enough = verdict.log10_p <= LOG10_DISPUTE_RATE
+    template = _templates().get_template("verdict.html")
+    return template.render(verdict=verdict, enough_for_a_dispute=enough, **facts)

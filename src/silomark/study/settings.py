@@ -103,7 +103,7 @@ class ModelSettings(Section):
     hidden: Annotated[tuple[Width, ...], OneOrMany] = Field(default=(128, 128), max_length=64)
     """The widths of an `mlp`'s hidden layers."""
     weights: Path | None = None
-    """A safetensors file of starting weights. A last layer of another shape starts afresh."""
+    """A file of starting weights. A last layer of another shape starts afresh."""
     frozen: Names = ()
     """Layers or tensors that neither train nor travel, by name or by a pattern like `layer*`."""
 
@@ -118,7 +118,7 @@ class ModelSettings(Section):
 
 
 class TrainingSettings(Section):
-    rounds: int = Field(default=20, ge=1, le=100_000)
+    rounds: int = Field(default=20, ge=1, le=2000)
     """How many times the sites' models are averaged."""
     local_epochs: int = Field(default=1, ge=1, le=10_000)
     """Passes over its rows that a site makes in a round."""
@@ -205,16 +205,9 @@ class WatermarkSettings(Section):
     """`additive` or `projection`."""
     strength: float = Field(default=1.0, gt=0, le=10)
     """A multiplier on the mark's default size."""
-    fingerprints: bool = False
-    """A different mark in each site's copy. Not available in this version: `true` is refused."""
+    fingerprints: bool = True
+    """Whether each site's copy differs, so that a leak can be traced. Needs 5,000 weights."""
     projection: ProjectionSettings = ProjectionSettings()
-
-    @field_validator("fingerprints")
-    @classmethod
-    def _no_fingerprints(cls, wanted: bool) -> bool:
-        if wanted:
-            raise ValueError("this version cannot fingerprint copies; remove the line")
-        return wanted
 
     @model_validator(mode="after")
     def _projection_is_used(self) -> Self:

@@ -14,7 +14,7 @@ _ALWAYS = {
     "model": ("kind", "hidden"),
     "training": ("rounds", "local_epochs", "fraction"),
     "aggregation": ("mode", "min_sites"),
-    "watermark": ("enabled", "method"),
+    "watermark": ("enabled", "method", "fingerprints"),
 }
 
 

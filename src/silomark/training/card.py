@@ -7,7 +7,7 @@ from typing import Literal, Self
 from silomark.data.scaling import Scaling
 from silomark.data.schema import Schema
 from silomark.errors import ModelError
-from silomark.study.settings import ModelSettings, Section
+from silomark.study.settings import ModelSettings, Section, Study
 
 _METADATA_KEY = "silomark"
 
@@ -18,6 +18,16 @@ class ModelCard(Section):
     """Its `kind` is None for a module that was handed over in Python."""
     inputs: Schema
     scaling: Scaling | None
+    """None in the starting model, and for datasets, which are used as they are."""
+
+    @classmethod
+    def of(cls, kind: str | None, study: Study, schema: Schema, scaling: Scaling | None) -> Self:
+        for_new_rows = schema.data.model_copy(update={"patient_id": None})
+        return cls(
+            model=ModelSettings(kind=kind, hidden=study.model.hidden),
+            inputs=schema.model_copy(update={"data": for_new_rows}),
+            scaling=scaling,
+        )
 
     def metadata(self) -> dict[str, str]:
         return {"format": "pt", _METADATA_KEY: self.model_dump_json()}
@@ -26,8 +36,8 @@ class ModelCard(Section):
     def read(cls, metadata: Mapping[str, str], source: object) -> Self:
         if _METADATA_KEY not in metadata:
             raise ModelError(
-                f"{source} does not say how to prepare its inputs. Use a site's copy from a "
-                "run: sites/NAME/model.safetensors."
+                f"{source} does not say what the model is or how to prepare its inputs. Use a "
+                "model from a run: sites/NAME/model.safetensors."
             )
         try:
             return cls.model_validate(json.loads(metadata[_METADATA_KEY]))

@@ -8,10 +8,10 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from silomark import keystream
-from silomark.models.weights import Array, Weights
+from silomark.models.weights import Weights
 from silomark.watermark.key import Carrier, OwnerKey
 from silomark.watermark.pattern import LANES, Pattern
-from silomark.watermark.target import Markable
+from silomark.watermark.views import Views
 
 PILOT_SHARE = 0.25
 WEAK_SCORE = 13.1
@@ -24,14 +24,16 @@ _AMPLE_SCORE = 90.0
 _TOLERATED_SHARE = 0.75
 
 
+def full_amplitude(key: OwnerKey) -> float:
+    """The grown mark's size in a study, in the carriers' units."""
+    return min(0.7, 190 / math.sqrt(key.size))
+
+
 class AdditiveMark:
     def __init__(self, key: OwnerKey) -> None:
         seed = key.seed("mark")
         self.pattern = Pattern(seed, key.carriers)
         self.bits = keystream.signs(keystream.derive(seed, "bits"), LANES)
-
-    def offsets(self, amplitudes: Array | float) -> Weights:
-        return self.pattern.add_to(self.pattern.zeros(), self.bits * amplitudes)
 
 
 class Pilot(BaseModel):
@@ -46,8 +48,9 @@ class Pilot(BaseModel):
 
     def read(self, weights: Weights) -> float:
         """The one rounded number that a site reports about the copy it received."""
-        correlation = Pattern(bytes.fromhex(self.seed), self.carriers).correlate(weights)
-        return round(correlation.score(baseline=self.baseline), 1)
+        pattern = Pattern(bytes.fromhex(self.seed), self.carriers)
+        correlation = pattern.correlate(Views.raw(self.carriers, weights))
+        return round(float(correlation.scores(baseline=self.baseline)[0]), 1)
 
 
 def predicted_score(readings: Sequence[float]) -> float | None:
@@ -62,25 +65,25 @@ class AdditiveMarker:
         self._mark = AdditiveMark(key)
         self._pilot_pattern = Pattern(key.seed("pilot"), key.carriers)
         self._size = key.size
-        self._full = strength * min(0.7, 190 / math.sqrt(key.size))
+        self._full = strength * full_amplitude(key)
         # Grown over all rounds, the mark could be cancelled by extrapolating from two copies.
         self._growing_rounds = math.ceil(rounds / 3)
-        chance = float(np.sum(self._pilot_pattern.correlate(start).lanes))
+        chance = float(np.sum(self._pilot_pattern.correlate(Views.raw(key.carriers, start)).lanes))
         self.pilot = Pilot(seed=key.seed("pilot").hex(), carriers=key.carriers, baseline=chance)
 
     def _scheduled(self, round_number: int) -> float:
         return min(1.0, round_number / self._growing_rounds)
 
-    def remark(
+    def add_to(
         self,
-        model: Markable,
+        offsets: Weights,
         round_number: int,
         *,
         shrinkage: float,
         boost: float,
         predicted: float | None,
     ) -> float:
-        """Bring a round's aggregate up to the schedule, and return the pilot's boost so far.
+        """Add what brings a round's aggregate up to the schedule. Returns the boost so far.
 
         `predicted` is the score of the copy that the sites trained from, and `shrinkage` is
         what weight decay has left of it since.
@@ -89,8 +92,8 @@ class AdditiveMarker:
         raised = min(_BOOST_IN_TOTAL, boost + self._shortfall(before, predicted))
         wanted = self._scheduled(round_number) + raised
         if amplitude := self._full * (wanted - shrinkage * (before + boost)):
-            offsets = self._mark.offsets(amplitude)
-            model.add(self._pilot_pattern.add_to(offsets, PILOT_SHARE * amplitude))
+            self._mark.pattern.add_to(offsets, self._mark.bits * amplitude)
+            self._pilot_pattern.add_to(offsets, PILOT_SHARE * amplitude)
         return raised
 
     def _shortfall(self, scheduled: float, predicted: float | None) -> float:

@@ -1,32 +1,20 @@
-"""The owner key, its file and its public commitment. The format is in docs/formats.md."""
+"""The owner key and its public commitment. The format is in docs/formats.md."""
 
 import hashlib
 import json
 import math
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Sequence
+from typing import Annotated, Literal, Self
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    SecretStr,
-    ValidationError,
-    field_validator,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
 
 from silomark import keystream
 from silomark.errors import OwnerKeyError
-from silomark.files import StrPath, read_bounded, refuse_existing, write_atomic
 
-KEY_FORMAT = "silomark-owner-key"
-KEY_VERSION = 1
-MAX_KEY_BYTES = 16 << 20
 MAX_PROJECTION_ENTRIES = 1 << 26
 
 Purpose = Literal["mark", "fingerprint", "pilot"]
-_PURPOSES: tuple[Purpose, ...] = ("mark", "fingerprint", "pilot")
+PURPOSES: tuple[Purpose, ...] = ("mark", "fingerprint", "pilot")
 
 
 class _Record(BaseModel):
@@ -36,11 +24,14 @@ class _Record(BaseModel):
 
 
 class Carrier(_Record):
-    """A tensor that carries the mark, and the unit that its weights are measured in."""
+    """A tensor that carries patterns."""
 
     name: str
-    shape: tuple[Annotated[int, Field(ge=1)], ...]
+    shape: tuple[Annotated[int, Field(ge=1)], ...] = Field(min_length=2)
     scale: float = Field(gt=0)
+    """The unit that its weights are measured in."""
+    sketch: str = Field(pattern=r"^([0-9a-f]{2})+$")
+    """Some signs of its starting weights, to know it by when it has lost its name."""
 
     @property
     def size(self) -> int:
@@ -48,13 +39,24 @@ class Carrier(_Record):
 
 
 class Projection(_Record):
+    tensor: str
     bits: int = Field(ge=16)
     positions: int = Field(ge=1)
     threshold: float = Field(ge=0.95, le=1)
 
 
+class Recipient(_Record):
+    """A site of the study, or someone who was handed a finished model."""
+
+    name: str = Field(min_length=1, max_length=200)
+    copies: str = Field(default="", pattern=r"^[01]*$")
+    """For a site, whether it received the model after each round."""
+    rows: int = Field(default=0, ge=0)
+    """A site's training rows."""
+
+
 class OwnerKey(_Record):
-    """The secret behind one model's mark. Whoever holds it can verify, erase or forge that mark."""
+    """The secrets behind one model's marks. Whoever holds one can verify, erase or forge it."""
 
     owner: str
     study: str | None
@@ -62,43 +64,63 @@ class OwnerKey(_Record):
     method: Literal["additive", "projection"]
     carriers: tuple[Carrier, ...] = Field(min_length=1, repr=False)
     projection: Projection | None = Field(repr=False)
-    secret: SecretStr = Field(repr=False)
-
-    @field_validator("secret")
-    @classmethod
-    def _full_length(cls, secret: SecretStr) -> SecretStr:
-        if len(bytes.fromhex(secret.get_secret_value())) != keystream.SEED_BYTES:
-            raise ValueError("the secret has the wrong length")
-        return secret
+    seeds: dict[Purpose, SecretStr] = Field(repr=False)
+    withheld: dict[Purpose, str] = Field(default={}, repr=False)
+    """The hashes of the seeds that a judge's key lacks."""
+    recipients: tuple[Recipient, ...] = Field(default=(), repr=False)
 
     @model_validator(mode="after")
-    def _fits_method(self) -> Self:
+    def _consistent(self) -> Self:
+        lengths = {len(self.seed(purpose)) for purpose in self.seeds}
+        if lengths != {keystream.SEED_BYTES} or {*self.seeds, *self.withheld} != set(PURPOSES):
+            raise ValueError("a seed is missing or has the wrong length")
+        if len({len(site.copies) for site in self.sites}) > 1:
+            raise ValueError("the sites disagree on the number of rounds")
         if (self.method == "projection") != (self.projection is not None):
             raise ValueError("the method and its parameters disagree")
-        if self.projection and not (
-            self.projection.positions <= self.size <= MAX_PROJECTION_ENTRIES // self.projection.bits
-        ):
-            raise ValueError("the projection does not fit its tensor")
+        if spec := self.projection:
+            size = sum(c.size for c in self.carriers if c.name == spec.tensor)
+            if not spec.positions <= size <= MAX_PROJECTION_ENTRIES // spec.bits:
+                raise ValueError("the projection does not fit its tensor")
         return self
 
     @property
     def size(self) -> int:
         return sum(carrier.size for carrier in self.carriers)
 
+    @property
+    def sites(self) -> list[Recipient]:
+        return [recipient for recipient in self.recipients if recipient.copies]
+
     def seed(self, purpose: Purpose) -> bytes:
-        return keystream.derive(bytes.fromhex(self.secret.get_secret_value()), purpose)
+        if purpose not in self.seeds:
+            raise OwnerKeyError("This is a judge's key, which only verifies. Use the owner's key.")
+        return bytes.fromhex(self.seeds[purpose].get_secret_value())
+
+    def remembering(self, recipients: Sequence[Recipient]) -> Self:
+        by_name = {recipient.name: recipient for recipient in (*self.recipients, *recipients)}
+        return self.model_copy(update={"recipients": tuple(by_name.values())})
+
+    def for_judge(self) -> Self:
+        """A key with the same commitment that verifies the mark, and cannot trace a copy."""
+        withheld = {purpose: self._seed_hash(purpose) for purpose in PURPOSES if purpose != "mark"}
+        kept = {"seeds": {"mark": self.seeds["mark"]}, "withheld": withheld, "recipients": ()}
+        return self.model_copy(update=kept)
+
+    def _seed_hash(self, purpose: Purpose) -> str:
+        return _sha256(self.seed(purpose)) if purpose in self.seeds else self.withheld[purpose]
 
     def _statement(self) -> str:
-        # Each seed is hashed alone, so that one can be disclosed without the others.
         layout = self.model_dump(mode="json", include={"carriers", "projection"})
         lines = {
-            "silomark commitment": KEY_VERSION,
+            "silomark commitment": 1,
             "owner": json.dumps(self.owner),
             "study": self.study or "none",
             "start model": self.start_model,
             "method": self.method,
-            "layout": _sha256(json.dumps(layout, sort_keys=True, separators=(",", ":")).encode()),
-            **{f"{purpose} seed": _sha256(self.seed(purpose)) for purpose in _PURPOSES},
+            "layout": json_digest(layout),
+            # Each seed is hashed alone, so that one can be disclosed without the others.
+            **{f"{purpose} seed": self._seed_hash(purpose) for purpose in PURPOSES},
         }
         return "".join(f"{name}: {value}\n" for name, value in lines.items())
 
@@ -111,48 +133,9 @@ class OwnerKey(_Record):
         """What to publish: the last line is the SHA-256 of those above it."""
         return f"{self._statement()}commitment: {self.commitment}\n"
 
-    def save(self, path: StrPath) -> None:
-        """Write the key with mode 0600. An existing file is never replaced."""
-        fields = {
-            "format": KEY_FORMAT,
-            "version": KEY_VERSION,
-            "commitment": self.commitment,
-            **self.model_dump(mode="json"),
-            "secret": self.secret.get_secret_value(),
-        }
-        refuse_existing(Path(path), force=False)
-        write_atomic(Path(path), json.dumps(fields, indent=1).encode(), private=True, replace=False)
 
-    @classmethod
-    def load(cls, path: StrPath) -> Self:
-        fields = _read_fields(Path(path))
-        stated = fields.pop("commitment", None)
-        try:
-            key = cls.model_validate(fields)
-        except ValidationError:
-            key = None
-        if key is None or key.commitment != stated:
-            raise OwnerKeyError(f"{path} was edited or damaged. Restore it from a backup.")
-        return key
-
-
-def _read_fields(path: Path) -> dict[str, Any]:
-    try:
-        fields = json.loads(read_bounded(path, MAX_KEY_BYTES, "an owner key"))
-    except (ValueError, RecursionError):
-        fields = None
-    if not isinstance(fields, dict) or fields.pop("format", None) != KEY_FORMAT:
-        raise OwnerKeyError(
-            f"{path} is not a whole silomark owner key. A run keeps its key in "
-            "coordinator/owner.key."
-        )
-    if fields.pop("version", None) != KEY_VERSION:
-        raise OwnerKeyError(f"{path} was written by a newer silomark. Upgrade to open it.")
-    return fields
-
-
-def as_key(key: OwnerKey | StrPath) -> OwnerKey:
-    return key if isinstance(key, OwnerKey) else OwnerKey.load(key)
+def json_digest(value: object) -> str:
+    return _sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())
 
 
 def _sha256(content: bytes) -> str:

@@ -7,12 +7,14 @@ import numpy as np
 from pydantic import SecretStr
 
 from silomark.errors import ModelError, nearest
-from silomark.keystream import fresh_seed
+from silomark.keystream import derive, fresh_seed
 from silomark.models.weights import Array, Weights, digest, find_ties, is_real
 from silomark.study.settings import ProjectionSettings, WatermarkSettings
-from silomark.watermark.key import MAX_PROJECTION_ENTRIES, Carrier, OwnerKey, Projection
+from silomark.watermark.key import MAX_PROJECTION_ENTRIES, PURPOSES, Carrier, OwnerKey, Projection
+from silomark.watermark.locating import sketch
 
 MIN_WEIGHTS = 1000
+MIN_WEIGHTS_TO_TRACE = 5000
 _WEIGHTS_PER_BIT = 16
 _PREFERRED_WEIGHTS_PER_BIT = 144
 
@@ -30,8 +32,8 @@ def new_key(
     projection = None
     if settings.method == "projection":
         name = _projection_tensor(sizes, settings.projection)
-        sizes = {name: sizes[name]}
         projection = Projection(
+            tensor=name,
             bits=settings.projection.bits,
             positions=sizes[name] // 2,
             threshold=settings.projection.threshold,
@@ -42,18 +44,32 @@ def new_key(
             f'{MIN_WEIGHTS:,}. Use a larger model (kind = "mlp" with hidden = [128, 128]), '
             "freeze fewer layers, or set enabled = false under [watermark]."
         )
+    secret = fresh_seed()
     return OwnerKey(
         owner=owner,
         study=study,
         start_model=digest(start),
         method=settings.method,
         carriers=tuple(
-            Carrier(name=name, shape=start[name].shape, scale=_scale(name, start[name]))
+            Carrier(
+                name=name,
+                shape=start[name].shape,
+                scale=_scale(name, start[name]),
+                sketch=sketch(start[name]),
+            )
             for name in sizes
         ),
         projection=projection,
-        secret=SecretStr(fresh_seed().hex()),
+        seeds={purpose: SecretStr(derive(secret, purpose).hex()) for purpose in PURPOSES},
     )
+
+
+def refuse_untraceable(weights: int, otherwise: str) -> None:
+    if weights < MIN_WEIGHTS_TO_TRACE:
+        raise ModelError(
+            f"The model has {weights:,} weights in trained matrices, and fingerprints need "
+            f"{MIN_WEIGHTS_TO_TRACE:,}. Use a larger model, or {otherwise}."
+        )
 
 
 def likely_matrices(weights: Weights) -> list[str]:

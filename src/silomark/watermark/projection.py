@@ -9,8 +9,8 @@ from silomark.errors import ModelError
 from silomark.models.weights import Array, Weights
 from silomark.study.settings import ProjectionSettings
 from silomark.watermark.key import OwnerKey
-from silomark.watermark.pattern import usable
 from silomark.watermark.target import AffineMap, ClearModel, Markable
+from silomark.watermark.views import usable
 
 # With equation 5's surrogate 0.09x^2 + 0.5x + 0.47 and mu = 1, the gradient of equation 8 is
 # 0.18 K K^T w - 0.68 K b + lambda w.
@@ -28,7 +28,7 @@ class ProjectionMark:
     def __init__(self, key: OwnerKey, margin: float = TRAINING_MARGIN) -> None:
         if key.projection is None:
             raise ModelError("This key is for the additive method, not for projection.")
-        self.carrier = key.carriers[0]
+        self.carrier = next(c for c in key.carriers if c.name == key.projection.tensor)
         seed, count, bits = key.seed("mark"), key.projection.positions, key.projection.bits
         ranks = keystream.stream(keystream.derive(seed, "positions"), 8 * self.carrier.size)
         self.positions = np.sort(np.argsort(np.frombuffer(ranks, "<u8"), kind="stable")[:count])
@@ -40,7 +40,7 @@ class ProjectionMark:
 
     def project(self, tensor: Array) -> Array:
         """Equation 10."""
-        projections: Array = usable(tensor.reshape(-1)[self.positions]) @ self.matrix / self.unit
+        projections: Array = usable(tensor, self.unit).reshape(-1)[self.positions] @ self.matrix
         return projections
 
     def folded(self, steps: int, rate: float, l2: float) -> AffineMap:

@@ -1,33 +1,36 @@
 """Is this model ours? A verdict, with the chance that an innocent model would look as marked."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from silomark.errors import ModelError
 from silomark.models.weights import Array, Weights
+from silomark.watermark import chance
 from silomark.watermark.additive import AdditiveMark
 from silomark.watermark.key import OwnerKey
-from silomark.watermark.pattern import matching
 from silomark.watermark.projection import ProjectionMark
-
-FALSE_ALARM_RATE = 1e-9
-_SMALLEST_LOG10_P = -300
+from silomark.watermark.suspect import Suspect
+from silomark.watermark.tracing import Scores
 
 
 @dataclass(frozen=True)
 class Verdict:
     marked: bool
     p_value: float
-    """The chance of evidence this strong in a model made without the key; at least 1e-300."""
+    """The chance of such evidence in a model made without the key, over everything tried."""
     log10_p: float
-    """The same chance, with no floor."""
+    """The same chance. `p_value` stops at 1e-300, and this does not."""
     score: float
     """The evidence in standard deviations (z)."""
     wdr: float
     """The watermark detection rate: the share of bits that match."""
     bits: int
+    view: str
+    """The way of looking at the weights that gave this evidence."""
+    tests: int
+    """How many tests of the mark the p-value allows for."""
     rule: str
     """What counts as marked."""
     method: str
@@ -37,65 +40,99 @@ class Verdict:
     """The key's tensors that the model lacks, or has in another shape."""
 
 
-def judge(weights: Weights, key: OwnerKey) -> Verdict:
-    found = matching(key.carriers, weights)
-    skipped = tuple(carrier.name for carrier in key.carriers if carrier not in found)
-    if not found:
-        raise _cannot_tell(key, skipped)
-    rule = f"p <= {FALSE_ALARM_RATE:g}"
+class _Reading(NamedTuple):
+    log10_p: float
+    score: float
+    wdr: float
+    view: str
+
+
+def judge(model: Suspect | Weights, key: OwnerKey) -> Verdict:
+    suspect = model if isinstance(model, Suspect) else Suspect(model, key)
+    rule = f"p <= {chance.FALSE_ALARM_RATE:g}"
     if key.projection is None:
         mark = AdditiveMark(key)
-        correlation = mark.pattern.correlate(weights)
-        bits, agreeing = len(mark.bits), _agreeing(correlation.lanes, mark.bits)
-        score = correlation.score(mark.bits)
-        log10_p = log10_normal_tail(score) if correlation.norm else 0.0
-        passes = False
+        bits, tests, readings = len(mark.bits), suspect.view_count, _additive(suspect, mark)
     else:
-        paper = ProjectionMark(key)
-        bits = len(paper.bits)
-        agreeing = _agreeing(paper.project(weights[paper.carrier.name]), paper.bits)
-        score = (2 * agreeing - bits) / math.sqrt(bits)
-        log10_p = log10_binomial_tail(agreeing, bits)
-        passes = agreeing / bits >= key.projection.threshold
+        readings = _projection(suspect, ProjectionMark(key))
+        bits, tests = key.projection.bits, len(readings)
         rule += f" or WDR >= {key.projection.threshold:g}"
-    marked = passes or log10_p <= math.log10(FALSE_ALARM_RATE)
-    if not marked and 2 * sum(carrier.size for carrier in found) < key.size:
-        raise _cannot_tell(key, skipped)
-    return Verdict(
+    # A fingerprint proves ownership too, and so takes half of the allowance.
+    shares = 2 if key.recipients else 1
+    best = min(readings)
+    log10_p = chance.bonferroni(best.log10_p, tests * shares)
+    marked = chance.is_proof(log10_p) or bool(
+        key.projection and best.wdr >= key.projection.threshold
+    )
+    verdict = Verdict(
         marked=marked,
-        p_value=10.0 ** max(log10_p, _SMALLEST_LOG10_P),
+        p_value=chance.p_value(log10_p),
         log10_p=log10_p,
-        score=score,
-        wdr=agreeing / bits,
+        score=best.score,
+        # The best of several views would flatter an innocent model's rate.
+        wdr=best.wdr if marked else readings[0].wdr,
         bits=bits,
+        view=best.view,
+        tests=tests,
         rule=rule,
         method=key.method,
         owner=key.owner,
         commitment=key.commitment,
-        skipped=skipped,
+        skipped=suspect.skipped,
+    )
+    if not verdict.marked and key.recipients:
+        verdict = _by_fingerprint(verdict, suspect, key)
+    if not verdict.marked and not suspect.can_be_cleared:
+        raise suspect.cannot_tell()
+    return verdict
+
+
+def _additive(suspect: Suspect, mark: AdditiveMark) -> list[_Reading]:
+    def read(*, realigned: bool) -> list[_Reading]:
+        views = suspect.views(realigned=realigned)
+        found = mark.pattern.correlate(views)
+        scores = found.scores(mark.bits).tolist()
+        return [
+            _Reading(chance.log10_normal_tail(z), z, _agreeing(lanes, mark.bits) / len(lanes), name)
+            for name, z, lanes in zip(views.by_name, scores, found.lanes, strict=True)
+        ]
+
+    # Realignment is slow, and the p-value allows for it whether or not it is needed.
+    readings = read(realigned=False)
+    settled = chance.bonferroni(min(readings).log10_p, 2 * suspect.view_count)
+    if len(readings) == suspect.view_count or settled <= chance.LOG10_DISPUTE_RATE:
+        return readings
+    return read(realigned=True)
+
+
+def _projection(suspect: Suspect, mark: ProjectionMark) -> list[_Reading]:
+    if mark.carrier.name in suspect.skipped:
+        raise suspect.cannot_tell()
+    readings, bits = [], len(mark.bits)
+    for view, weights in suspect.arrangements().items():
+        agreeing = _agreeing(mark.project(weights[mark.carrier.name]), mark.bits)
+        score = (2 * agreeing - bits) / math.sqrt(bits)
+        readings.append(
+            _Reading(chance.log10_binomial_tail(agreeing, bits), score, agreeing / bits, view)
+        )
+    return readings
+
+
+def _by_fingerprint(verdict: Verdict, suspect: Suspect, key: OwnerKey) -> Verdict:
+    found = Scores(suspect.views(), key).strongest()
+    log10_p = chance.bonferroni(found.log10_p, 2)
+    if not chance.is_proof(log10_p):
+        return verdict
+    return replace(
+        verdict,
+        marked=True,
+        p_value=chance.p_value(log10_p),
+        log10_p=log10_p,
+        score=found.score,
+        view=f"a fingerprint, {found.view}",
     )
 
 
 def _agreeing(evidence: Array, bits: Array) -> int:
     # Lansari et al. 2024, equation 11: zero reads as -1.
     return int(np.sum((evidence > 0) == (bits > 0)))
-
-
-def _cannot_tell(key: OwnerKey, skipped: tuple[str, ...]) -> ModelError:
-    return ModelError(
-        f"Cannot tell: the model lacks {len(skipped)} of the key's {len(key.carriers)} tensors, "
-        f"such as '{skipped[0]}', or has them in another shape. Check that this is the right "
-        "key, and that the tensors have their original names."
-    )
-
-
-def log10_normal_tail(z: float) -> float:
-    if z < 30:
-        return math.log10(math.erfc(z / math.sqrt(2)) / 2)
-    # Near where erfc underflows, Mills' ratio bounds the tail from above to within 0.1%.
-    return (-z * z / 2 - math.log(z * math.sqrt(2 * math.pi))) / math.log(10)
-
-
-def log10_binomial_tail(agreeing: int, bits: int) -> float:
-    ways = sum(math.comb(bits, k) for k in range(agreeing, bits + 1))
-    return min(0.0, math.log10(ways) - bits * math.log10(2))

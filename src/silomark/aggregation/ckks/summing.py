@@ -29,21 +29,24 @@ class CkksSum:
         self._chunks = list(layout.chunks(CHUNK_LENGTHS))
         self._totals: list[Ciphertext] = []
 
-    def include(self, chunks: Iterator[bytes]) -> None:
+    def include(self, chunks: Iterator[bytes], primes: dict[Role, int] = UPLOAD_PRIMES) -> None:
         for index, (role, _) in enumerate(self._chunks):
-            ciphertext = scheme().load_ciphertext(next_chunk(chunks), UPLOAD_PRIMES[role])
+            ciphertext = scheme().load_ciphertext(next_chunk(chunks), primes[role])
             if index == len(self._totals):
                 self._totals.append(ciphertext)
             else:
                 scheme().evaluator.add_inplace(self._totals[index], ciphertext)
 
-    def add(self, offsets: Weights) -> None:
-        vector = np.zeros(self._layout.size, np.float32)
-        for name, offset in offsets.items():
-            vector[self._layout.spans[name]] = offset.reshape(-1)
+    def _with_plaintexts(self, offsets: Weights | None) -> Iterator[tuple[Ciphertext, Any]]:
+        """Each ciphertext, and what to add to it, if anything."""
+        vector = self._layout.spread(offsets) if offsets else np.zeros(0)
         for (role, span), total in zip(self._chunks, self._totals, strict=True):
-            if vector[span].any():
-                plaintext = scheme().encode_chunk(vector[span], role, total.coeff_modulus_size())
+            values, primes = vector[span], total.coeff_modulus_size()
+            yield total, scheme().encode_chunk(values, role, primes) if values.any() else None
+
+    def add(self, offsets: Weights) -> None:
+        for total, plaintext in self._with_plaintexts(offsets):
+            if plaintext is not None:
                 scheme().evaluator.add_plain_inplace(total, plaintext)
 
     def transform(self, name: str, step: AffineMap) -> None:
@@ -56,10 +59,14 @@ class CkksSum:
         first = [role for role, _ in self._chunks].index(Role.PROJECTED)
         self._totals[first:] = apply_affine(self._totals[first:], step, self._rotation_keys)
 
-    def export(self) -> Iterator[bytes]:
+    def export(self, offsets: Weights | None = None) -> Iterator[bytes]:
+        evaluator, copy = scheme().evaluator, sealapi.Ciphertext()
         for (role, _), total in zip(self._chunks, self._totals, strict=True):
-            scheme().evaluator.mod_switch_to_inplace(total, scheme().levels[DOWNLOAD_PRIMES[role]])
-            yield dump(total)
+            evaluator.mod_switch_to_inplace(total, scheme().levels[DOWNLOAD_PRIMES[role]])
+        for total, plaintext in self._with_plaintexts(offsets):
+            if plaintext is not None:
+                evaluator.add_plain(total, plaintext, copy)
+            yield dump(total if plaintext is None else copy)
 
 
 class CkksCoordinator:
@@ -74,3 +81,8 @@ class CkksCoordinator:
 
     def new_sum(self, layout: Layout) -> CkksSum:
         return CkksSum(layout, self._rotation_keys)
+
+    def restore(self, layout: Layout, exported: Iterator[bytes]) -> CkksSum:
+        total = self.new_sum(layout)
+        total.include(exported, DOWNLOAD_PRIMES)
+        return total

@@ -1,0 +1,1 @@
+"""What a thief might do to a copy to lose its marks."""

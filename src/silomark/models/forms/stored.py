@@ -1,0 +1,23 @@
+"""A model's tensors, and the way to write them back in the form they came in."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from silomark.models.weights import Weights, write_model
+
+
+@dataclass(frozen=True, repr=False)
+class Stored:
+    weights: Weights
+    write: Callable[[Path, Weights], None]
+    """Writes a copy with these tensors, and all else as it was. It may change `weights`."""
+    metadata: dict[str, str] = field(default_factory=dict)
+    files: tuple[Path, ...] = ()
+    """For a folder, the files that the tensors came from."""
+    unmarkable: str | None = None
+    """Why a mark cannot be written into this form, if it cannot."""
+
+
+def in_safetensors(weights: Weights, metadata: dict[str, str]) -> Stored:
+    return Stored(weights, lambda path, changed: write_model(path, changed, metadata), metadata)
