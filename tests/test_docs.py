@@ -1,0 +1,72 @@
+"""The manual is run, and checked against the code."""
+
+import json
+import re
+import shlex
+import shutil
+
+import pytest
+from helpers import ROOT, cli, patients
+from pydantic import BaseModel
+
+from silomark.study.settings import Study
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def reference_rows(section=Study, prefix=""):
+    for name, field in section.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            yield from reference_rows(type(field.default), f"{prefix}{name}.")
+            continue
+        unset = field.is_required() or field.default in (None, (), {})
+        default = "" if unset else f"`{json.dumps(field.default)}`"
+        yield f"| `{prefix}{name}` | {default} | {' '.join(field.description.split())} |"
+
+
+def test_study_reference_lists_exactly_the_settings():
+    lines = (ROOT / "docs/study-file.md").read_text().splitlines()
+    assert [line for line in lines if line.startswith("| `")] == list(reference_rows())
+
+
+def test_python_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks("docs/python.md", "python")), {})
+    assert (tmp_path / "blind.key").exists()
+
+
+def test_tutorial_runs_on_files_of_the_heart_datas_form(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "heart").mkdir()
+    for seed, site in enumerate(("cleveland", "hungarian", "switzerland", "va")):
+        frame = patients(80, seed)
+        rows = frame[["age"]].assign(
+            sex=frame.age % 2, **{f"c{n}": frame.cost // (n + 90) for n in range(11)}
+        )
+        rows["num"] = (frame.outcome == "ill") * (frame.index % 4 + 1)
+        rows.to_csv(f"heart/processed.{site}.data", header=False, index=False)
+    for line in "".join(blocks("docs/tutorial.md", "sh")).replace("\\\n", "").splitlines():
+        program, *words = shlex.split(line.partition(">")[0])
+        if program == "cp":
+            shutil.copy(*words)
+        else:
+            result = cli(*words)
+            assert result.exit_code == 0, result.output
+    assert "copy of hungarian" in result.stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, _, anchor in (
+        link.partition("#") for link in re.findall(r"\]\((?!http)(.*?)\)", page.read_text())
+    ):
+        headings = re.findall(
+            r"^#+ (.*)", (page.parent / target if target else page).read_text(), re.M
+        )
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
+        ]
