@@ -25,6 +25,7 @@ for seed in range(options.seeds):
                 sites,
                 seed=seed,
                 training={"rounds": options.rounds},
+                aggregation={"mode": "ckks"},
                 watermark={"enabled": marked},
             )
             accuracies[marked].append(silomark.evaluate(model, test).accuracy)

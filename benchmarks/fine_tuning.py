@@ -36,6 +36,7 @@ with scratch() as folder:
             data={"image_size": 64},
             model={"kind": "resnet18", "weights": options.weights},
             training={"rounds": options.rounds},
+            aggregation={"mode": "ckks"},
             watermark={"enabled": marked},
         )
         before, after = read_model(options.weights)[0], read_model(model)[0]

@@ -17,7 +17,7 @@ from silomark.models.weights import read_model
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--kills", type=int, default=20)
-parser.add_argument("--mode", default="ckks")
+parser.add_argument("--mode", default="masked")
 options = parser.parse_args()
 READERS = {
     "*.safetensors": read_model,

@@ -27,8 +27,8 @@ for method in ("additive", "projection"):
     total = coordinator.new_sum(layout)
     total.include(site_key.seal(weights, layout))
     began = time.process_time()
-    marks.remark(total, 1, {"a": 1}, boost=0.0, predicted=None)
+    marks.remark(total, 1, {"a": 1}, last_marked=0, boost=0.0, predicted=None)
     seconds = time.process_time() - began
-    verdict = judge(layout.unflatten(site_key.open(total.export(), layout)), key)
+    verdict = judge(site_key.open(total.export(), layout), key)
     size = weights[key.projection.tensor].size if key.projection else key.size
     print(f"{method}: {seconds:.2f} s for {size:,} weights, marked {verdict.marked}")

@@ -27,7 +27,7 @@ every, rounds, local_epochs, tuning_epochs = (1, 100, 5, 100) if options.full el
 PLAIN = {"mode": "plain"}
 RUNS = {
     "unmarked": {"watermark": {"enabled": False}, "aggregation": PLAIN},
-    "additive": {},
+    "additive": {"aggregation": {"mode": "ckks"}},
     "projection": {"watermark": {"method": "projection", "fingerprints": False}},
     "relu": {
         "watermark": {

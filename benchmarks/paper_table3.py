@@ -30,6 +30,7 @@ for seed in range(options.runs):
                 seed=seed,
                 model={"kind": "linear"},
                 training={"fraction": 0.5, "local_epochs": 5},
+                aggregation={"mode": "ckks"},
                 watermark=marks[name],
             )
             accuracies.append(report.accuracy)

@@ -1,28 +1,26 @@
-"""One encrypted round, beside NVIDIA FLARE's TenSEAL recipe.
+"""One round in each mode, beside NVIDIA FLARE's TenSEAL recipe.
 
-Both sides run on the same engine and count everything from a site's weights to its decrypted
-copy. Ours also marks the model and adds decryption noise; the baseline does neither.
+Both sides run on the same engine and count everything from a site's weights to its readable
+copy. Ours is the real coordinator and sites with training left out, so it also has the key
+exchange, the mark, the pilot and the pooled metrics. The baseline has none of them.
 """
 
 import argparse
 import json
 import time
+from contextlib import suppress
+from functools import partial
 from itertools import chain
 
 import numpy as np
 import tenseal
-from studies import study
+from idle import idle_study
 from threadpoolctl import threadpool_limits
 
-from silomark.aggregation.ckks.secret import SiteKey
-from silomark.aggregation.ckks.summing import CkksCoordinator
 from silomark.engines.local import cores, local_engine
-from silomark.federation.coordinator import copies
-from silomark.models.layout import Layout
+from silomark.federation.coordinator import Coordinator
 from silomark.models.weights import read_model
 from silomark.models.zoo import ResNet18, built_in
-from silomark.watermark.keygen import new_key
-from silomark.watermark.study_marks import StudyMarks
 
 SITES = 5
 NAMES = [f"site-{number}" for number in range(SITES)]
@@ -30,35 +28,6 @@ MODELS = {
     "small": lambda: built_in("mlp", (784,), 10, [128]),
     "resnet18": lambda: ResNet18(3, 10),
 }
-
-
-class Ours:
-    def __init__(self, weights, fingerprints):
-        self.layout, self.rows = Layout.of(weights), dict.fromkeys(NAMES, 1)
-        plan = study(dict.fromkeys(NAMES, ""), watermark={"fingerprints": fingerprints})
-        key = new_key(weights, self.layout.matrices, plan.watermark, owner="Benchmark")
-        self.marks = StudyMarks(plan, key, weights)
-        self.site = OurSite(weights, self.layout, self.marks.additive.pilot)
-
-    def aggregate(self, uploads):
-        """Round 2 has the most to do: the mark grows, and the last fingerprints come out."""
-        total = CkksCoordinator().new_sum(self.layout)
-        for upload in uploads:
-            total.include(upload)
-        self.marks.remark(total, 2, self.rows, boost=0.0, predicted=None)
-        return copies(total, self.marks, 2)
-
-
-class OurSite:
-    def __init__(self, weights, layout, pilot):
-        self.weights, self.layout, self.pilot = weights, layout, pilot
-        self.key = SiteKey.generate()
-
-    def upload(self):
-        return self.key.seal(self.weights, self.layout, 1 / SITES)
-
-    def download(self, frames):
-        self.pilot.read(self.layout.unflatten(self.key.open(frames, self.layout)))
 
 
 class Recipe:
@@ -132,39 +101,66 @@ def one_round(side, transport):
     return sum(sent) // SITES, sum(received) // SITES
 
 
-def measure(side, workers, repeats):
-    """The median round, by the CPU's clock in one process and by the wall's with workers."""
-    parties = dict.fromkeys(NAMES, Party(side.site))
-    clock, times = time.process_time if workers == 1 else time.perf_counter, []
-    with local_engine(parties, workers) as transport, threadpool_limits(1):
+def time_recipe(weights, clock, workers, rounds):
+    side, ticks = Recipe(weights), []
+    with local_engine(dict.fromkeys(NAMES, Party(side.site)), workers) as transport:
         for _, frames in transport.exchange(NAMES, lambda _: [b"wake"]):
             list(frames)
-        for _ in range(repeats):
-            began = clock()
+        ticks.append(clock())
+        for _ in range(rounds):
             traffic = one_round(side, transport)
-            times.append(clock() - began)
-    return float(np.median(times)), *traffic
+            ticks.append(clock())
+    return np.diff(ticks).mean(), *traffic
 
+
+def time_ours(weights, clock, workers, rounds, mode, fingerprints):
+    """From round 2 on, since round 1 hands out the start. The mark grows in every timed round."""
+    plan, key, sites = idle_study(
+        weights,
+        SITES,
+        training={"rounds": 3 * (rounds + 1)},
+        aggregation={"mode": mode},
+        watermark={"fingerprints": fingerprints},
+    )
+    ticks = []
+
+    def on_round(progress):
+        costs = progress.costs.root.values()
+        ticks.append([clock(), sum(c.bytes_up for c in costs), sum(c.bytes_down for c in costs)])
+        if progress.rounds_done > rounds:
+            raise StopIteration
+
+    with local_engine(sites, workers) as transport, suppress(StopIteration):
+        Coordinator(plan, weights, key, transport).run(on_round)
+    seconds, up, down = np.diff(ticks[1:], axis=0).mean(axis=0)
+    return seconds, round(up / SITES), round(down / SITES)
+
+
+SIDES = {
+    "recipe": time_recipe,
+    "masked": partial(time_ours, mode="masked", fingerprints=True),
+    "shares": partial(time_ours, mode="shares", fingerprints=True),
+    "ckks": partial(time_ours, mode="ckks", fingerprints=True),
+    "ckks-mark-only": partial(time_ours, mode="ckks", fingerprints=False),
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--sides", nargs="+", choices=SIDES, default=list(SIDES))
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--workers", type=int, default=max(2, min(SITES, cores())))
     options = parser.parse_args()
+    threadpool_limits(1)
     for model in options.models:
-        weights = read_model(MODELS[model]())[0]
+        weights, baseline = read_model(MODELS[model]())[0], None
         values = sum(array.size for array in weights.values())
-        sides = {"recipe": Recipe(weights), "mark": Ours(weights, False)}
-        sides["mark and fingerprints"] = Ours(weights, True)
-        baseline = None
-        for name, side in sides.items():
-            wall = measure(side, options.workers, options.repeats)[0]
-            cpu, up, down = measure(side, 1, options.repeats)
+        for name in options.sides:
+            # By the CPU's clock in one process, and by the wall's with workers.
+            cpu, up, down = SIDES[name](weights, time.process_time, 1, options.rounds)
+            wall = SIDES[name](weights, time.perf_counter, options.workers, options.rounds)[0]
             baseline = baseline or (cpu, wall, up + down)
             less = np.round(np.array(baseline) / (cpu, wall, up + down), 2).tolist()
             found = {"cpu": round(cpu, 3), "wall": round(wall, 3), "up": up, "down": down}
-            print(
-                json.dumps({"values": values, "side": name, **found, "times less": less}),
-                flush=True,
-            )
+            line = {"values": values, "side": name, **found, "times less": less}
+            print(json.dumps(line), flush=True)

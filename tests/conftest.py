@@ -27,7 +27,7 @@ def site_key():
 
 @pytest.fixture(scope="session")
 def run(tmp_path_factory):
-    """A finished default run under CKKS, whose owner's name needs escaping."""
+    """A finished default run, whose owner's name needs escaping."""
     folder = tmp_path_factory.mktemp("study")
     training = {"rounds": 10, "compare_alone": True}
     study = table_study(folder, owner="<script>St. Mary's</script>", training=training)

@@ -15,6 +15,7 @@ from silomark.watermark.keygen import likely_matrices, new_key
 
 ROOT = Path(__file__).parent.parent
 SITES = ("north", "east", "south")
+MODES = ("masked", "shares", "ckks", "plain")
 
 
 def cli(*words):

@@ -21,7 +21,7 @@ def simulate(rounds=9, between=lambda weights: None, shrinkage=1.0, lie=None):
         predicted = lie if lie is not None else predicted_score([marker.pilot.read(model.weights)])
         between(model.weights)
         facts = {"shrinkage": shrinkage, "boost": boosts[-1], "predicted": predicted}
-        boosts.append(marker.add_to(model.weights, number, **facts))
+        boosts.append(marker.add_to(model.weights, number, last_marked=number - 1, **facts))
         moved = model.weights["a.weight"] - START["a.weight"] * shrinkage**number
         amplitudes.append(moved.std() / START["a.weight"].std() / np.hypot(1, 0.25))
     return key, marker, model.weights, np.array(amplitudes), np.array(boosts)

@@ -46,7 +46,7 @@ def test_sum_is_the_weighted_average(mode, sizes, rows):
     models = [{f"t{n}": random.normal(size=size) for n, size in enumerate(sizes)} for _ in rows]
     layout = Layout.of(models[0])
     uploads = [mode[1].seal(m, layout, n / sum(rows)) for m, n in zip(models, rows, strict=True)]
-    found = layout.unflatten(mode[1].open(summed(mode, layout, uploads), layout))
+    found = mode[1].open(summed(mode, layout, uploads), layout)
     expected = {n: np.average([m[n] for m in models], axis=0, weights=rows) for n in found}
     assert largest_gap(found, expected) < 5e-6
 
@@ -55,7 +55,7 @@ def test_sum_is_the_weighted_average(mode, sizes, rows):
 def test_values_at_the_limit_survive(site_key, sign):
     weights = {"w": np.full(20_000, sign * 1000.0), "bn.running_mean": np.full(9000, sign * 1e9)}
     layout = Layout.of(weights)
-    found = layout.unflatten(site_key.open(site_key.seal(weights, layout), layout))
+    found = site_key.open(site_key.seal(weights, layout), layout)
     assert largest_gap(found, weights) < 1e-5
 
 
@@ -65,7 +65,7 @@ def test_batchnorm_buffers_keep_type_and_value(site_key):
         "bn.num_batches_tracked": np.array(123_456_789),
     }
     layout = Layout.of(weights)
-    found = layout.unflatten(site_key.open(site_key.seal(weights, layout), layout))
+    found = site_key.open(site_key.seal(weights, layout), layout)
     assert found["bn.num_batches_tracked"] == 123_456_789
     assert found["bn.num_batches_tracked"].dtype == np.int64
     assert found["bn.running_var"].min() >= 0
@@ -85,9 +85,9 @@ def test_decryption_adds_fresh_noise_far_above_the_ciphertexts_own(site_key, mon
     layout = Layout.of(weights)
     uploads = [site_key.seal(weights, layout) for _ in range(10)]
     chunks = list(summed((coordinator_side("ckks"),), layout, uploads))
-    first, second = (site_key.open(iter(chunks), layout) for _ in range(2))
+    first, second = (site_key.open(iter(chunks), layout)["w"] for _ in range(2))
     monkeypatch.setattr(secret, "DECRYPTION_NOISE", 0)
-    own = site_key.open(iter(chunks), layout)
+    own = site_key.open(iter(chunks), layout)["w"]
     assert (first - own).std() > 50 * own.std() > 0
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.05
 
@@ -110,7 +110,7 @@ def test_key_survives_saving_and_the_trip_to_a_worker(site_key):
     weights = random_weights()
     layout = Layout.of(weights)
     for copy in (SiteKey.from_bytes(site_key.to_bytes()), pickle.loads(pickle.dumps(site_key))):
-        found = layout.unflatten(copy.open(site_key.seal(weights, layout), layout))
+        found = copy.open(site_key.seal(weights, layout), layout)
         assert largest_gap(found, weights) < 1e-5
 
 
@@ -136,11 +136,11 @@ def test_damaged_uploads_are_refused(mode, damage):
 @given(st.lists(st.lists(st.integers(-(2**200), 2**200), min_size=3, max_size=3), min_size=1))
 def test_integer_sums_are_exact(mode, sites):
     shape = Integers(4, 201)
-    uploads = [shape.seal(mode[1], [*values, 0]) for values in sites]
+    uploads = [mode[1].seal(*shape.part([*values, 0])) for values in sites]
     expected = [*map(sum, zip(*sites, strict=True)), 0]
     assert shape.open(mode[1], summed(mode, shape.layout, uploads)) == expected
 
 
 def test_an_integer_too_large_is_refused():
     with pytest.raises(RangeError):
-        Integers(1, 40).seal(PlainSite(), [2**40])
+        Integers(1, 40).part([2**40])

@@ -1,59 +1,29 @@
 import copy
 import gc
-import json
 import types
 
 import numpy as np
 import pytest
 import torch
-from helpers import SITES, copy_of, key_of, largest_gap, patients, study, table_study
+from federating import Federation, headers
+from helpers import MODES, SITES, copy_of, key_of, largest_gap, patients, study, table_study
 from tenseal import sealapi
 from torch import nn
 from torch.utils.data import TensorDataset
 
 import silomark
-from silomark.aggregation.plain import PlainSite
+from silomark.aggregation.base import Attempt
+from silomark.aggregation.keyring import CommonKey
+from silomark.aggregation.sharing.pads import PadKey
 from silomark.data.splitting import split
-from silomark.engines.local import local_engine
 from silomark.errors import ProtocolError, RangeError
 from silomark.federation import messages
-from silomark.federation.coordinator import Coordinator
 from silomark.federation.site import Site
-from silomark.jobs.preparing import prepare_study
 from silomark.models.weights import read_model
 
 
-class Recorded:
-    def __init__(self, site, log):
-        self.site, self.log = site, log
-
-    def handle(self, request):
-        request = list(request)
-        reply = list(self.site.handle(request))
-        self.log.append((request, reply))
-        return iter(reply)
-
-
-def federate(settings, side):
-    """Run a study by hand. Returns the coordinator, the sites, and all that was exchanged."""
-    prepared, log = prepare_study(settings), []
-    key = prepared.new_key()
-    plan = prepared.plan(key)
-    sites = {
-        name: Site(plan, side, prepared.learner(name), prepared.start, lambda _: None)
-        for name in settings.sites
-    }
-    coordinator = Coordinator(plan, prepared.start, key)
-    with local_engine({name: Recorded(site, log) for name, site in sites.items()}, 1) as transport:
-        coordinator.run(transport)
-    return coordinator, sites, log, key
-
-
-def headers(frames):
-    return [json.loads(frame[5:]) for frame in frames if frame.startswith(b"SMRK\x01")]
-
-
-def test_round_is_the_weighted_average_of_plain_torch_steps(tmp_path):
+@pytest.mark.parametrize("mode", MODES)
+def test_round_is_the_weighted_average_of_plain_torch_steps(tmp_path, mode):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(5, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(8, 3))
     sizes = dict(zip(SITES, (3, 40, 4000), strict=True))
@@ -62,6 +32,7 @@ def test_round_is_the_weighted_average_of_plain_torch_steps(tmp_path):
     }
     training = {"rounds": 1, "local_epochs": 2, "batch_size": 4000, "max_gradient_norm": 1e9}
     settings = {"training": training, "watermark": {"enabled": False}}
+    settings["aggregation"] = {"mode": mode}
     silomark.train_module(model, data, tmp_path, owner="Test", settings=settings)
 
     states, rows = [], []
@@ -84,14 +55,24 @@ def test_round_is_the_weighted_average_of_plain_torch_steps(tmp_path):
         np.testing.assert_allclose(array, expected, rtol=1e-5, atol=2e-5, err_msg=name)
 
 
-@pytest.mark.parametrize("method", ["additive", "projection"])
-def test_encrypted_training_equals_plain_training(tmp_path, method):
+@pytest.mark.parametrize(
+    ("method", "aggregation", "mode"),
+    [
+        ("additive", {}, "masked"),
+        ("additive", {"mode": "shares"}, "shares"),
+        ("additive", {"mode": "ckks"}, "ckks"),
+        ("projection", {}, "ckks"),
+    ],
+)
+def test_hidden_training_equals_plain_training(tmp_path, method, aggregation, mode):
     settings = {"training": {"rounds": 1}, "watermark": {"method": method}}
-    encrypted = silomark.train(table_study(tmp_path, **settings), tmp_path / "ckks")
+    hidden, run = table_study(tmp_path, aggregation=aggregation, **settings), tmp_path / "hidden"
+    report = silomark.train(hidden, run)
     plain = table_study(tmp_path, aggregation={"mode": "plain"}, **settings)
-    silomark.train(plain, tmp_path / "plain", key=key_of(tmp_path / "ckks"))
-    assert encrypted.verdict.marked
-    assert 0 < largest_gap(copy_of(tmp_path / "ckks"), copy_of(tmp_path / "plain")) < 1e-5
+    silomark.train(plain, tmp_path / "plain", key=key_of(run))
+    assert (report.verdict.marked, report.mode) == (True, mode)
+    assert 0 < largest_gap(copy_of(run), copy_of(tmp_path / "plain")) < 1e-5
+    assert [one.recipient for one in silomark.trace(copy_of(run), key_of(run)).accused] == ["north"]
 
 
 def test_relu_loss_marks_in_the_clear(tmp_path):
@@ -119,30 +100,35 @@ def test_a_share_of_the_sites_is_drawn_each_round(tmp_path):
     for number, path in enumerate(sites.values()):
         patients(20 + 5 * number, number).to_csv(path, index=False)
     settings = study(sites, data={"label": "outcome"}, training={"fraction": 0.5, "rounds": 5})
-    coordinator, _, log, _ = federate(settings, silomark.SiteKey.generate())
-    asked = [h for request, _ in log for h in headers(request) if h["kind"] == "train"]
-    assert [h["round"] for h in asked] == [number for number in range(1, 6) for _ in range(4)]
+    federation = Federation(settings)
+    progress = federation.run()
+    asked = [h for kind, h in headers(federation.requests) if kind == "Attempt"][8:-8]
+    assert [h["label"] for h in asked] == [f"round {n}" for n in range(1, 6) for _ in range(4)]
     assert len({tuple(h["sites"]) for h in asked}) > 1
-    rows = coordinator.progress.rows
-    assert list(rows.values()) == [16, 20, 24, 28, 32, 36, 40, 44]
-    assert all(h["total_rows"] == sum(rows[site] for site in h["sites"]) for h in asked)
-    assert coordinator.progress.history[-1].sites == 8
+    assert list(progress.rows.values()) == [16, 20, 24, 28, 32, 36, 40, 44]
+    assert all(h["total_rows"] == sum(progress.rows[site] for site in h["sites"]) for h in asked)
+    assert progress.history[-1].sites == 8
 
 
-def test_coordinator_gets_only_ciphertext_and_the_listed_figures(tmp_path, site_key):
-    coordinator, _, log, key = federate(table_study(tmp_path), site_key)
-    replies = [frame for _, reply in log for frame in reply]
-    assert all(type(frame) is bytes for pair in log for frames in pair for frame in frames)
-    assert {name for header in headers(replies) for name in header} == {
-        *("kind", "rows", "round", "pilot", "metrics", "seconds")
+@pytest.mark.parametrize("mode", ["masked", "shares", "ckks"])
+def test_coordinator_gets_no_secret_and_only_the_listed_figures(tmp_path, mode):
+    federation = Federation(table_study(tmp_path, aggregation={"mode": mode}))
+    federation.run()
+    replies, key = federation.replies, federation.key
+    assert all(type(frame) is bytes for frame in federation.requests + replies)
+    figures = {"rows", "pilot", "metrics", "seconds"}
+    assert {name for _, header in headers(replies) for name in header} - figures <= {
+        *("id", "keys", "current", "signature")
     }
-    assert all(frame.startswith((b"SMRK", b"\x5e\xa1")) for frame in replies)  # SEAL's magic.
-    sent = b"".join(frame for request, _ in log for frame in request)
-    for secret in (key.seed("fingerprint"), key.seed("mark")):
-        assert secret not in sent
-        assert secret.hex().encode() not in sent
+    everything = b"".join(federation.requests + replies)
+    (common,) = federation.vaults["north"].keys.values()
+    for secret in (key.seed("fingerprint"), key.seed("mark"), common.secret[-32:]):
+        assert secret not in everything
+        assert secret.hex().encode() not in everything
 
-    del coordinator._transport  # In this one process, it leads to the sites themselves.
+    coordinator = federation.coordinator
+    del coordinator._link.transport  # In this one process, it leads to the sites themselves.
+    del coordinator._duties, coordinator._recipients
     seen, frontier = {}, [coordinator]
     while frontier:
         item = frontier.pop()
@@ -151,44 +137,47 @@ def test_coordinator_gets_only_ciphertext_and_the_listed_figures(tmp_path, site_
         ):
             seen[id(item)] = item
             frontier += gc.get_referents(item)
-    forbidden = silomark.SiteKey | sealapi.SecretKey | sealapi.Decryptor | Site
+    forbidden = silomark.SiteKey | sealapi.SecretKey | sealapi.Decryptor | Site | PadKey | CommonKey
     assert not any(isinstance(item, forbidden) for item in seen.values())
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    settings = table_study(tmp_path_factory.mktemp("site"), aggregation={"mode": "plain"})
-    _, sites, log, _ = federate(settings, PlainSite())
-    model = next(request[1:] for request, _ in log if b'"train"' in request[0])
-    return sites["north"], model
+def federation(tmp_path_factory):
+    federation = Federation(table_study(tmp_path_factory.mktemp("site")))
+    federation.run()
+    return federation
 
 
-def train(sites=SITES, total_rows=248):
-    return messages.Train(round=1, sites=sites, total_rows=total_rows).frame()
+def attempt(sites=SITES, total_rows=248, label="final", key="KEY"):
+    return Attempt(label=label, key=key, sites=sites, total_rows=total_rows).frame()
 
 
 @pytest.mark.parametrize(
     ("frame", "cause"),
     [
-        (train(SITES[:2]), "fewer than 3 sites"),
-        (train(("north", "north", "invented")), "fewer than 3 sites"),
-        (train(total_rows=120), "fewer than 3 sites"),
-        (train().replace(b"SMRK\x01", b"SMRK\x02"), "version 2"),
-        (train()[:-4], "malformed"),
+        (attempt(SITES[:2]), "fewer than 3 sites"),
+        (attempt(("north", "north", "invented")), "fewer than 3 sites"),
+        (attempt(total_rows=120), "fewer than 3 sites"),
+        (attempt(label="round 1"), "no part in"),
+        (attempt(key="its own"), "does not hold"),
+        (attempt().replace(b"SMRK\x01", b"SMRK\x02"), "version 2"),
+        (attempt()[:-4], "malformed"),
         (b"\x80\x04pickle", "no valid header"),
-        (messages.Joined(rows=1).frame(), "only a coordinator"),
-        (
-            messages.Open(study="x", commitment=None, pilot=None, rotations=()).frame(),
-            "another study",
-        ),
+        (messages.Tested(pilot=None).frame(), "out of turn"),
+        (messages.Train(round=4).frame(), "out of turn"),
+        (messages.Open(roster="x").frame(), "another study or roster"),
+        (messages.Deal(to=("the coordinator",)).frame(), "not on the roster"),
     ],
 )
-def test_site_refuses_bad_requests_before_sending_anything(site, frame, cause):
+def test_site_refuses_bad_requests_before_sending_anything(federation, frame, cause):
+    (key,) = federation.vaults["north"].keys
+    request = [messages.Ticket(id="1").frame(), frame.replace(b"KEY", key.encode())]
     with pytest.raises(ProtocolError, match=cause):
-        next(site[0].handle([frame, *site[1]]))
+        next(federation.sites["north"].handle(request))
 
 
-def test_site_refuses_a_model_of_the_wrong_length(site):
-    for model, cause in (([], "ended early"), (site[1] * 2, "longer")):
+def test_site_refuses_a_model_of_the_wrong_length(federation):
+    request = next(r for _, r, _ in federation.log if headers(r)[1][0] == "Train")
+    for frames, cause in ((request[:-1], "ended early"), (request + request[-1:], "longer")):
         with pytest.raises(ProtocolError, match=cause):
-            next(site[0].handle([train(), *model]))
+            next(federation.sites["north"].handle(frames))

@@ -66,6 +66,6 @@ def test_ciphertext_gives_what_plaintext_does(site_key, monkeypatch, bits, steps
         marker.remark(model)
     added = secret.DECRYPTION_NOISE
     monkeypatch.setattr(secret, "DECRYPTION_NOISE", 0)
-    found = layout.views(site_key.open(total.export(), layout))
+    found = site_key.open(total.export(), layout)
     assert largest_gap(found, clear.weights) < 1e-6
     assert (found[marker.tensor] - clear.weights[marker.tensor]).std() < added / 20

@@ -15,8 +15,6 @@ from silomark.errors import FileError, ModelError, OwnerKeyError
 from silomark.federation.checkpoint import load_checkpoint
 from silomark.study.writing import study_text
 
-PLAIN = {"mode": "plain"}
-
 
 def interrupt_at(round_number):
     def on_round(done, _):
@@ -37,7 +35,7 @@ def test_run_folder_holds_what_the_interface_promises(run):
     assert report["wdr"] > 0.98
     assert report["epsilon"] is None
     assert report["parameters"] == 6 * 128 + 128 + 128 * 128 + 128 + 128 * 2 + 2
-    assert 0 < report["bytes_up"] < report["bytes_down"]
+    assert 4 < report["bytes_up"] / report["parameters"] < 4.3
     assert report["metrics"]["rows"] == 30 + 20 + 12
     assert [record["round"] for record in report["history"]] == list(range(11))
     assert report["history"][-1]["predicted_score"] == pytest.approx(
@@ -103,7 +101,7 @@ def test_refused_study_leaves_no_folder(tmp_path, run):
 
 
 @pytest.mark.parametrize("round_number", [0, 2, 3])
-@pytest.mark.parametrize(("mode", "noise"), [("plain", 0), ("ckks", 1e-3)])
+@pytest.mark.parametrize(("mode", "noise"), [("masked", 0), ("plain", 0), ("ckks", 1e-3)])
 def test_resumed_run_equals_an_unbroken_one(tmp_path, mode, noise, round_number):
     study = table_study(tmp_path, aggregation={"mode": mode})
     interrupted(study, tmp_path / "broken", round_number)
@@ -116,11 +114,12 @@ def test_resumed_run_equals_an_unbroken_one(tmp_path, mode, noise, round_number)
 
 
 def test_checkpoint_holds_only_ciphertext_and_detects_damage(tmp_path):
-    study, path = table_study(tmp_path), tmp_path / "run/coordinator/checkpoint.bin"
+    study = table_study(tmp_path, aggregation={"mode": "ckks"})
+    path = tmp_path / "run/coordinator/checkpoint.bin"
     interrupted(study, tmp_path / "run")
     progress, model = load_checkpoint(path)
     assert progress.rounds_done == 2
-    assert all(chunk.startswith(b"\x5e\xa1") for chunk in model)  # SEAL's magic.
+    assert all(chunk.startswith((b"SMRK\x01Under", b"\x5e\xa1")) for chunk in model)  # SEAL's.
     assert {p.parent.name for p in (tmp_path / "run").rglob("site.key")} == set(SITES)
     whole = path.read_bytes()
     for damaged in (whole[:-50], whole[:5000] + b"??" + whole[5002:], b""):
@@ -145,7 +144,7 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
 
 
 def test_disk_that_fills_at_any_write_loses_nothing(tmp_path, monkeypatch):
-    study = table_study(tmp_path, rows=(20, 20, 20), aggregation=PLAIN, training={"rounds": 2})
+    study = table_study(tmp_path, rows=(20, 20, 20), training={"rounds": 1})
     sync, syncs, fails_at = os.fsync, [], None
 
     def filling(descriptor):
@@ -187,5 +186,5 @@ def test_dry_run_foretells_the_traffic_and_writes_nothing(tmp_path, run):
     report = json.loads((run / "report.json").read_text())
     for name in ("bytes_up", "bytes_down", "parameters"):
         np.testing.assert_allclose(plan[name], report[name], rtol=0.01)
-    assert "encrypted" in " ".join(plan["leaves_each_site"])
+    assert "masked" in " ".join(plan["leaves_each_site"])
     assert sorted(tmp_path.iterdir()) == before

@@ -13,13 +13,13 @@ def load(tmp_path, text, encoding="utf-8"):
 
 def test_defaults_are_safe_and_paths_follow_the_file(tmp_path):
     study = load(tmp_path, STUDY)
-    assert (study.aggregation.mode, study.aggregation.min_sites) == ("ckks", 3)
+    assert (study.aggregation.mode, study.aggregation.min_sites) == ("masked", 3)
     assert (study.watermark.enabled, study.watermark.method) == (True, "additive")
     assert study.sites["b"] == tmp_path / "sub" / "b.csv"
 
 
 def test_file_as_windows_saves_it(tmp_path):
-    typed = STUDY.replace('"sub/b.csv"', r"'sub\b.csv'") + '[aggregation]\nmode = "CKKS"\n'
+    typed = STUDY.replace('"sub/b.csv"', r"'sub\b.csv'") + '[aggregation]\nmode = "Masked"\n'
     assert load(tmp_path, typed.replace("\n", "\r\n"), "utf-8-sig") == load(tmp_path, STUDY)
 
 
@@ -32,7 +32,9 @@ def test_file_as_windows_saves_it(tmp_path):
         ("[training]\nrounds = 0\nfraction = 2", r"(?s)rounds: .*fraction: "),
         ("[training]\nlearning_rate = nan", "finite"),
         ("[model]\nkind = 'vgg'", "linear, mlp, cnn, resnet18"),
-        ("[aggregation]\nmode = 'masked'", "'ckks' or 'plain'"),
+        ("[aggregation]\nmode = 'secret'", "'ckks' or 'plain'"),
+        ("[aggregation]\nmode = 'masked'\n[watermark]\nmethod = 'projection'", 'mode = "ckks"'),
+        ("[aggregation]\nthreshold = 4", "above the 3 sites"),
         ("[aggregation]\nmin_sites = 4", "min_sites = 3"),
         ("[privacy]\nepsilon = 3.0", "no differential privacy"),
         ("[watermark.projection]\nbits = 32", "need the method 'projection'"),

@@ -113,7 +113,9 @@ def test_fingerprints_leave_the_next_aggregate_exactly(tmp_path, method):
                 own = (number > 1 and marks.fingerprint(site, number - 1)) or {}
                 kept = count / 593 * study.training.shrinkage(number, count)
                 average = {n: a + kept * (model[n] + own.get(n, 0)) for n, a in average.items()}
-            marks.remark(ClearModel(average), number, rows, boost=0, predicted=None)
+            marks.remark(
+                ClearModel(average), number, rows, last_marked=number - 1, boost=0, predicted=None
+            )
             model = average
         results.append(model)
     assert largest_gap(*results) < 1e-7

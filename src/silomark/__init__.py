@@ -1,11 +1,15 @@
 """Encrypted federated training that leaves a provable watermark."""
 
+import logging
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from silomark.aggregation.ckks.secret import SiteKey
+    from silomark.aggregation.sharing.bgw import Committee
+    from silomark.analysis.results import Statistics
     from silomark.errors import SilomarkError
+    from silomark.jobs.computing import compute_jointly, secure_mean, secure_sum
     from silomark.jobs.demonstrating import demo
     from silomark.jobs.drafting import init
     from silomark.jobs.encrypting import EncryptedModel, decrypt, encrypt, mark_encrypted
@@ -16,6 +20,7 @@ if TYPE_CHECKING:
     from silomark.jobs.rehearsing import dry_run
     from silomark.jobs.running import train, train_module
     from silomark.jobs.stressing import stress
+    from silomark.jobs.surveying import stats
     from silomark.report.results import RunReport
     from silomark.study.loading import load_study, parse_study
     from silomark.watermark.key import OwnerKey
@@ -24,10 +29,15 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
+logging.getLogger(__name__).addHandler(logging.NullHandler())
+
 # Loaded on first use, so that `verify` and `--help` never wait for torch.
 _HOMES = {
     "aggregation.ckks.secret": ("SiteKey",),
+    "aggregation.sharing.bgw": ("Committee",),
+    "analysis.results": ("Statistics",),
     "errors": ("SilomarkError",),
+    "jobs.computing": ("compute_jointly", "secure_mean", "secure_sum"),
     "jobs.demonstrating": ("demo",),
     "jobs.drafting": ("init",),
     "jobs.encrypting": ("EncryptedModel", "decrypt", "encrypt", "mark_encrypted"),
@@ -38,6 +48,7 @@ _HOMES = {
     "jobs.rehearsing": ("dry_run",),
     "jobs.running": ("train", "train_module"),
     "jobs.stressing": ("stress",),
+    "jobs.surveying": ("stats",),
     "report.results": ("RunReport",),
     "study.loading": ("load_study", "parse_study"),
     "watermark.key": ("OwnerKey",),
@@ -46,12 +57,15 @@ _HOMES = {
 }
 
 __all__ = [
+    "Committee",
     "EncryptedModel",
     "OwnerKey",
     "RunReport",
     "SilomarkError",
     "SiteKey",
+    "Statistics",
     "Verdict",
+    "compute_jointly",
     "create_key",
     "decrypt",
     "demo",
@@ -70,6 +84,9 @@ __all__ = [
     "predict",
     "protect_key",
     "save_key",
+    "secure_mean",
+    "secure_sum",
+    "stats",
     "stress",
     "trace",
     "train",

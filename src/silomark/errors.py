@@ -36,6 +36,10 @@ class ProtocolError(SilomarkError):
     """A message from another party is malformed or not allowed."""
 
 
+class QuorumError(SilomarkError):
+    """Too few sites answered for a sum to be made safely."""
+
+
 def nearest(name: str, known: Iterable[str]) -> str:
     """Return a sentence that suggests the closest known name, or nothing."""
     by_fold = {option.casefold(): option for option in known}

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 SEED_BYTES = 32
 _AES_BLOCK = 16
 _LEVELS = 1 << 16
+_ZEROS = memoryview(bytes(1 << 20))
 
 
 def fresh_seed() -> bytes:
@@ -28,11 +29,22 @@ def derive(seed: bytes, purpose: str) -> bytes:
     return HKDF(SHA256(), SEED_BYTES, None, f"silomark/1/{purpose}".encode()).derive(seed)
 
 
+class Stream:
+    """A seed's AES-256-CTR stream, read in order."""
+
+    def __init__(self, seed: bytes, start: int = 0) -> None:
+        block, skip = divmod(start, _AES_BLOCK)
+        cipher = Cipher(algorithms.AES(seed), modes.CTR(block.to_bytes(_AES_BLOCK, "big")))
+        self._encryptor = cipher.encryptor()
+        self.read(skip)
+
+    def read(self, count: int) -> bytes:
+        return self._encryptor.update(_ZEROS[:count] if count <= len(_ZEROS) else bytes(count))
+
+
 def stream(seed: bytes, count: int, start: int = 0) -> bytes:
-    """Return `count` bytes of the seed's AES-256-CTR stream, from byte `start`."""
-    block, skip = divmod(start, _AES_BLOCK)
-    cipher = Cipher(algorithms.AES(seed), modes.CTR(block.to_bytes(_AES_BLOCK, "big")))
-    return cipher.encryptor().update(bytes(skip + count))[skip:]
+    """Return `count` bytes of the seed's stream, from byte `start`."""
+    return Stream(seed, start).read(count)
 
 
 def signs(seed: bytes, count: int) -> NDArray[np.float32]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from silomark.aggregation.base import SiteSide
+from silomark.aggregation.base import Part, SiteSide
 from silomark.errors import RangeError
 from silomark.models.layout import Layout, Role, TensorSpec
 
@@ -32,19 +32,19 @@ class Integers:
     @property
     def layout(self) -> Layout:
         shape = (self.count, self._limbs)
-        return Layout((TensorSpec("limbs", shape, np.dtype(np.int64), Role.BUFFER),))
+        return Layout((TensorSpec("limbs", shape, np.dtype(np.int64), Role.BUFFER),), is_exact=True)
 
-    def seal(self, side: SiteSide, values: Sequence[int]) -> Iterator[bytes]:
+    def part(self, values: Sequence[int]) -> Part:
         if any(value.bit_length() > self.bits for value in values):
             raise RangeError("A statistic is too large to sum exactly. Rescale that column.")
         width = self._limbs * _LIMB_BYTES
         packed = b"".join(abs(value).to_bytes(width, "little") for value in values)
         limbs = np.frombuffer(packed, np.uint8).reshape(self.count, -1, _LIMB_BYTES) @ _PLACES
         limbs[[value < 0 for value in values]] *= -1
-        return side.seal({"limbs": limbs}, self.layout)
+        return Part({"limbs": limbs}, self.layout)
 
     def open(self, side: SiteSide, chunks: Iterator[bytes]) -> list[int]:
-        limbs = self.layout.unflatten(side.open(chunks, self.layout))["limbs"]
+        limbs = side.open(chunks, self.layout)["limbs"]
         places = np.array([1 << _LIMB_BITS * place for place in range(self._limbs)], object)
         totals: list[int] = (limbs.astype(object) @ places).tolist()
         return totals

@@ -1,14 +1,15 @@
 """Mode `plain`: no protection. The coordinator sees every update."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
-from silomark.aggregation.base import next_chunk
+from silomark.aggregation.direct import DirectCoordinator, DirectSite
 from silomark.errors import ProtocolError
 from silomark.models.layout import Layout, Role, Vector
 from silomark.models.weights import Weights
 from silomark.watermark.target import ClearModel
+from silomark.wire import next_frame
 
 _CHUNK_LENGTHS = dict.fromkeys(Role, 1 << 18)
 # Counters and the limbs of exact sums outgrow float32.
@@ -22,7 +23,7 @@ def _pack(vector: Vector, layout: Layout) -> Iterator[bytes]:
 
 def _add_into(vector: Vector, chunks: Iterator[bytes], layout: Layout) -> Vector:
     for role, span in layout.chunks(_CHUNK_LENGTHS):
-        chunk, wire = next_chunk(chunks), np.dtype(_WIRE_TYPES[role])
+        chunk, wire = next_frame(chunks), np.dtype(_WIRE_TYPES[role])
         fits = len(chunk) == (span.stop - span.start) * wire.itemsize
         if not fits or not np.isfinite(values := np.frombuffer(chunk, wire)).all():
             raise ProtocolError("A chunk does not fit the model. Check that the studies match.")
@@ -30,15 +31,12 @@ def _add_into(vector: Vector, chunks: Iterator[bytes], layout: Layout) -> Vector
     return vector
 
 
-class PlainSite:
+class PlainSite(DirectSite):
     def seal(self, weights: Weights, layout: Layout, share: float = 1.0) -> Iterator[bytes]:
         return _pack(layout.flatten(weights) * share, layout)
 
-    def open(self, chunks: Iterator[bytes], layout: Layout) -> Vector:
-        return _add_into(np.zeros(layout.size), chunks, layout)
-
-    def evaluation_keys(self, rotations: Sequence[int]) -> bytes:
-        return b""
+    def open(self, chunks: Iterator[bytes], layout: Layout) -> Weights:
+        return layout.typed(layout.views(_add_into(np.zeros(layout.size), chunks, layout)))
 
 
 class PlainSum(ClearModel):
@@ -59,13 +57,7 @@ class PlainSum(ClearModel):
         return _pack(_add_into(spread, chunks, self._layout), self._layout)
 
 
-class PlainCoordinator:
-    def rotations(self, bits: int) -> list[int]:
-        return []
-
-    def accept_evaluation_keys(self, keys: bytes) -> None:
-        """Nothing is encrypted, so nothing is needed."""
-
+class PlainCoordinator(DirectCoordinator):
     def new_sum(self, layout: Layout) -> PlainSum:
         return PlainSum(layout)
 

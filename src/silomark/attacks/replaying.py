@@ -5,17 +5,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from silomark.aggregation.plain import PlainSite
 from silomark.attacks.insider import Hoard, reverse_idle
 from silomark.attacks.thief import Thief
-from silomark.engines.local import Party, local_engine
+from silomark.engines.local import local_engine
+from silomark.engines.pipes import Party
 from silomark.federation import messages
 from silomark.federation.coordinator import Coordinator
 from silomark.federation.plan import Plan
 from silomark.federation.site import Outcome, Site
+from silomark.federation.vault import Vault, roster_of
 from silomark.models.weights import Weights
 from silomark.training.learner import Learner
 from silomark.watermark.key import OwnerKey
+from silomark.wire import header_name
 
 _MOST_COLLUDERS = 3
 _AMPLE_READING = 1e3
@@ -43,12 +45,9 @@ class _LyingAboutThePilot:
         self._site = site
 
     def handle(self, request: Iterable[bytes]) -> Iterator[bytes]:
-        reply = self._site.handle(request)
-        header = messages.read_header(reply, messages.Header)
-        if isinstance(header, messages.Tested) and header.pilot is not None:
-            header = header.model_copy(update={"pilot": _AMPLE_READING})
-        yield header.frame()
-        yield from reply
+        for frame in self._site.handle(request):
+            is_reading = header_name(frame) == messages.Tested.__name__
+            yield messages.Tested(pilot=_AMPLE_READING).frame() if is_reading else frame
 
 
 def replay(
@@ -67,7 +66,8 @@ def replay(
             "training": plan.study.training.model_copy(update={"compare_alone": False}),
         }
     )
-    plan, own = replace(plan, study=study), thief.learner
+    vaults = {name: Vault() for name in learners}
+    plan, own = replace(plan, study=study, roster=roster_of("", vaults)), thief.learner
     received: list[Weights] = []
     finals: dict[str, Weights] = {}
     share = len(own.holding.train) / sum(len(other.holding.train) for other in learners.values())
@@ -86,17 +86,16 @@ def replay(
         finals[outcome.learner.site] = start | outcome.weights
 
     sites: dict[str, Party] = {
-        name: Site(plan, PlainSite(), watched if name == own.site else learner, start, keep)
+        name: Site(plan, vaults[name], watched if name == own.site else learner, start, keep)
         for name, learner in learners.items()
     }
     if cheating:
         sites[own.site] = _LyingAboutThePilot(sites[own.site])
-    coordinator = Coordinator(plan, start, key)
     with local_engine(sites, workers=1) as transport:
-        coordinator.run(transport)
-    copies = next(site.copies for site in coordinator.recipients() if site.name == own.site)
-    # What arrived before the fingerprinted copies was the start.
-    kept = [start | weights for weights in received[-copies.count("1") :]]
+        coordinator = Coordinator(plan, start, key, transport)
+        coordinator.run()
+    got_the_start = own.site in coordinator.draw(1, study.sites)
+    kept = [start | weights for weights in received[got_the_start:]]
     return Hoard(start, kept, [finals[site] for site in accomplices(list(learners), own.site)])
 
 

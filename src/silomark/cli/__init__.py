@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import silomark
-from silomark.cli import keys, marks, models, studies
+from silomark.cli import keys, marks, models, statistics, studies
 from silomark.cli.output import exiting_cleanly
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ for command in (
     studies.demo,
     studies.init,
     studies.train,
+    statistics.stats,
     models.predict,
     models.evaluate,
     marks.mark,

@@ -13,6 +13,11 @@ def _importable_from_here(builder: str | None) -> str | None:
     return builder
 
 
+def listed(options: list[str] | None) -> list[str]:
+    return [item.strip() for option in options or [] for item in option.split(",")]
+
+
+StudyFile = Annotated[Path, Argument(help="The study file.")]
 Builder = Annotated[
     str | None,
     Option(help="package.module:function, for a custom model.", callback=_importable_from_here),

@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option
 
 import silomark
 from silomark.cli.marks import verdict_line
-from silomark.cli.options import Decimal, Encoding, Force, Json
+from silomark.cli.options import Decimal, Encoding, Force, Json, StudyFile, listed
 from silomark.cli.output import NEGATIVE, progress_bar, show
 from silomark.errors import StudyError
 
@@ -65,10 +65,6 @@ def demo(
         raise Exit(NEGATIVE)
 
 
-def _listed(options: list[str] | None) -> list[str]:
-    return [item.strip() for option in options or [] for item in option.split(",")]
-
-
 def init(
     data: Annotated[
         list[Path], Argument(help="One file or image folder a site, or a folder of files.")
@@ -94,20 +90,20 @@ def init(
 ) -> None:
     """Look at the sites' files, and write a study that runs as it is."""
     codes: dict[str, list[str]] = {}
-    for item in _listed(missing):
+    for item in listed(missing):
         column, _, code = item.rpartition("=")
         codes.setdefault(column, []).append(code)
-    names = _listed([columns]) if columns else []
+    names = listed([columns]) if columns else []
     draft = silomark.init(
         data,
         out,
         label=label,
         owner=owner,
         columns=names[0].split() if len(names) == 1 else names,
-        positive=_listed(positive),
+        positive=listed(positive),
         missing=codes.pop("", []),
         missing_in=codes,
-        ignore=_listed(ignore),
+        ignore=listed(ignore),
         patient_id=patient_id,
         task=task,
         decimal=decimal,
@@ -130,7 +126,7 @@ def init(
 
 
 def train(
-    study: Annotated[Path, Argument(help="The study file.")],
+    study: StudyFile,
     out: Annotated[Path | None, Option(help=_RUN_HELP)] = None,
     resume: Annotated[bool, Option("--resume", help="Carry on from the last round.")] = False,
     dry_run: Annotated[

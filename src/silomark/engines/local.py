@@ -7,20 +7,17 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
-from typing import Any, Protocol, cast
+from typing import Any, cast
 
 import cloudpickle
 import loky
 import loky.backend
 
+from silomark.engines.pipes import Party, receive_frames, send_frames
 from silomark.errors import SilomarkError
-from silomark.federation.plan import Transport
+from silomark.federation.link import Transport
 
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-
-
-class Party(Protocol):
-    def handle(self, request: Iterable[bytes]) -> Iterator[bytes]: ...
 
 
 def cores() -> int:
@@ -42,7 +39,12 @@ def local_engine(sites: Mapping[str, Party], workers: int) -> Iterator[Transport
         pool.stop()
 
 
-class _InProcess:
+class _AllHere:
+    def reachable(self, sites: Sequence[str], *, patient: bool) -> list[str]:
+        return list(sites)
+
+
+class _InProcess(_AllHere):
     def __init__(self, sites: Mapping[str, Party]) -> None:
         self._sites = sites
 
@@ -53,7 +55,7 @@ class _InProcess:
             yield site, self._sites[site].handle(request_for(site))
 
 
-class _Pool:
+class _Pool(_AllHere):
     """Replies wait in the workers, so the coordinator holds one frame of them at a time.
 
     Only this program's own objects are pickled, between its own processes.
@@ -107,17 +109,13 @@ class _Pool:
         def ask(pipe: Connection) -> None:
             with _alive():
                 pipe.send(queues[pipe][0])
-                _send(pipe, request_for(queues[pipe][0]))
+                send_frames(pipe, request_for(queues[pipe][0]))
 
         for pipe in queues:
             ask(pipe)
         while busy := [pipe for pipe, queue in queues.items() if queue]:
             pipe = cast(Connection, wait(busy)[0])
-            with _alive():
-                failure = pipe.recv()
-            if failure is not None:
-                raise failure
-            reply = _receive(pipe)
+            reply = _outcome(pipe)
             yield queues[pipe].popleft(), reply
             deque(reply, maxlen=0)  # What was left unread must not pass for the next reply.
             if queues[pipe]:
@@ -135,15 +133,12 @@ def _alive() -> Iterator[None]:
         ) from None
 
 
-def _send(pipe: Connection, frames: Iterable[bytes]) -> None:
-    for frame in frames:
-        pipe.send_bytes(frame)
-    pipe.send_bytes(b"")
-
-
-def _receive(pipe: Connection) -> Iterator[bytes]:
+def _outcome(pipe: Connection) -> Iterator[bytes]:
+    """The reply, or the site's error where a site in this process would raise it."""
     with _alive():
-        yield from iter(pipe.recv_bytes, b"")
+        if (failure := pipe.recv()) is not None:
+            raise failure
+        yield from receive_frames(pipe)
 
 
 def _serve(pipe: Connection) -> None:
@@ -151,7 +146,7 @@ def _serve(pipe: Connection) -> None:
     with suppress(EOFError, ConnectionError, SilomarkError):
         sites: Mapping[str, Party] = cloudpickle.loads(pipe.recv_bytes())
         while True:
-            site, request = pipe.recv(), list(_receive(pipe))
+            site, request = pipe.recv(), list(receive_frames(pipe))
             try:
                 reply = list(sites[site].handle(request))
             except SilomarkError as error:
@@ -160,6 +155,6 @@ def _serve(pipe: Connection) -> None:
                 pipe.send(RuntimeError(f"Site '{site}' failed:\n{traceback.format_exc()}"))
             else:
                 pipe.send(None)
-                _send(pipe, reply)
+                send_frames(pipe, reply)
             request = reply = []
     os._exit(0)

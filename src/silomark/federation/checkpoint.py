@@ -1,4 +1,4 @@
-"""The coordinator's state after a round: public figures, and the sum as it was exported."""
+"""The coordinator's state after a round: public figures, and the sums as they were exported."""
 
 import hashlib
 import struct
@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict
 
 from silomark.errors import FileError
-from silomark.federation.costs import Cost, Phase
+from silomark.federation.costs import Costs
 from silomark.files import explained, write_atomic
 from silomark.training.metrics import Metrics
 
@@ -30,23 +30,26 @@ class Progress(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     rounds_done: int = 0
+    last_sum: int = 0
+    """The latest round that was not skipped."""
+    skipped: list[int] = []
+    short: list[int] = []
+    """Rounds that went ahead with fewer sites than planned."""
+    uploads: int = 0
     boost: float = 0.0
     """How much the pilot has added to the mark, as a share of its full amplitude."""
     download_bytes: int = 0
     """The size of the latest model, as one site downloads it."""
     rows: dict[str, int] = {}
     history: list[RoundRecord] = []
-    costs: dict[Phase, Cost] = {}
-
-    def cost(self, phase: Phase) -> Cost:
-        return self.costs.setdefault(phase, Cost())
+    costs: Costs = Costs()
 
 
-def save_checkpoint(path: Path, progress: Progress, model: Iterable[bytes]) -> None:
+def save_checkpoint(path: Path, progress: Progress, sums: Iterable[bytes]) -> None:
     def parts() -> Iterator[bytes]:
         checksum = hashlib.sha256()
         yield _MAGIC
-        for frame in chain([progress.model_dump_json().encode()], model):
+        for frame in chain([progress.model_dump_json().encode()], sums):
             checksum.update(frame)
             yield from (_LENGTH.pack(len(frame)), frame)
         yield from (_LENGTH.pack(checksum.digest_size), checksum.digest())
@@ -61,11 +64,11 @@ def load_checkpoint(path: Path) -> tuple[Progress, list[bytes]]:
             size, is_ours = path.stat().st_size, file.read(len(_MAGIC)) == _MAGIC
             while is_ours and (prefix := file.read(_LENGTH.size)):
                 frames.append(file.read(min(_LENGTH.unpack(prefix)[0], size)))
-        progress, *model, stated = frames
-        for frame in (progress, *model):
+        progress, *sums, stated = frames
+        for frame in (progress, *sums):
             checksum.update(frame)
         if checksum.digest() == stated:
-            return Progress.model_validate_json(progress), model
+            return Progress.model_validate_json(progress), sums
     except (struct.error, ValueError):
         pass
     raise FileError(

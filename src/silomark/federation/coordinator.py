@@ -1,32 +1,59 @@
 """The coordinator: it draws sites, sums their sealed updates and marks the sum, reading none."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import logging
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from silomark.aggregation.base import Sum, next_chunk
-from silomark.aggregation.modes import coordinator_side
+from silomark.aggregation.ckks.summing import CkksCoordinator
 from silomark.aggregation.plain import PlainSite
-from silomark.errors import ProtocolError
+from silomark.errors import QuorumError
 from silomark.federation import messages
 from silomark.federation.checkpoint import Progress, RoundRecord, load_checkpoint, save_checkpoint
-from silomark.federation.costs import Phase, Stopwatch
-from silomark.federation.messages import Header, expect_end, read_header
-from silomark.federation.plan import Plan, Transport
+from silomark.federation.convener import Abandoned, Convener, Held
+from silomark.federation.costs import Stopwatch
+from silomark.federation.link import Link, Transport, no_answer
+from silomark.federation.plan import Plan
+from silomark.federation.recipients import Recipients
 from silomark.models.weights import Weights
+from silomark.training.metrics import Metrics
 from silomark.watermark.additive import predicted_score
-from silomark.watermark.key import OwnerKey, Recipient
+from silomark.watermark.key import OwnerKey
 from silomark.watermark.study_marks import StudyMarks
+from silomark.wire import Header, next_frame, read_header
+
+_log = logging.getLogger(__name__)
 
 
-def copies(model: Sum, marks: StudyMarks | None, after: int) -> Callable[[str], Iterable[bytes]]:
+def copies(model: Held, marks: StudyMarks | None, after: int) -> Callable[[str], Iterable[bytes]]:
     """What gives each site its copy of the model after a round. Equal copies are made once."""
     if marks is not None and marks.fingerprints is not None:
         return lambda site: model.export(marks.fingerprint(site, after))
     chunks = list(model.export())
     return lambda _: chunks
+
+
+def _give_up(error: QuorumError) -> None:
+    raise error
+
+
+@dataclass(frozen=True)
+class Duties:
+    """What the coordinator's host does for it."""
+
+    checkpoint: Path | None = None
+    """The run carries on from this file if it exists."""
+    fixed: Path | None = None
+    """Holds the sites in the latest sum, from before anybody can see that sum."""
+    keep_key: Callable[[OwnerKey], None] = lambda _: None
+    """Gets the key whenever its recipients change, before their copies are sent."""
+    quorum: int = 1
+    wait: Callable[[QuorumError], None] = _give_up
+    """Called when too few sites are present. If it returns, the step is tried again."""
 
 
 class Coordinator:
@@ -35,104 +62,174 @@ class Coordinator:
         plan: Plan,
         start: Weights,
         key: OwnerKey | None,
-        *,
-        checkpoint: Path | None = None,
-        keep_key: Callable[[OwnerKey], None] = lambda _: None,
+        transport: Transport,
+        duties: Duties | None = None,
     ) -> None:
-        """Carries on from `checkpoint` if that file exists. Without a key, nothing is marked.
-
-        `keep_key` gets the key once it knows its recipients, before any copy is sent.
-        """
-        self._plan, self._study = plan, plan.study
-        self._checkpoint, self._keep_key = checkpoint, keep_key
-        self._side = coordinator_side(self._study.aggregation.mode)
-        self._watch = Stopwatch()
+        """Without a key, nothing is marked."""
+        self._plan, self._study, self._duties = plan, plan.study, duties or Duties()
         self._marks = StudyMarks(self._study, key, start) if key else None
         self._start = self._marks.start if self._marks else start
-        self._model: Sum | None = None
-        self.progress = Progress()
-        if checkpoint is not None and checkpoint.exists():
-            self.progress, exported = load_checkpoint(checkpoint)
-            self._model = self._side.restore(plan.layout, iter(exported))
+        saved, self._watch = self._duties.checkpoint, Stopwatch()
+        self.progress, frames = (
+            load_checkpoint(saved) if saved and saved.exists() else (Progress(), [])
+        )
+        self._link = Link(transport, self.progress.costs, self._watch)
+        self._convener = Convener(
+            self._study.aggregation,
+            plan.roster,
+            self._link,
+            quorum=self._duties.quorum,
+            fixed=self._duties.fixed,
+        )
+        restore = partial(Held.restore, self._convener.side, frames=iter(frames))
+        self._statistics = restore(plan.statistics.layout) if frames and plan.statistics else None
+        self._model = restore(plan.layout) if self.progress.last_sum else None
+        self._recipients = Recipients(key, self._study, self.draw, self._duties.keep_key)
+        self._briefed: set[str] = set()
+        self._delivered: set[str] = set()
+        self._rotating_under = ""
 
-    def run(
-        self, transport: Transport, on_round: Callable[[Progress], None] = lambda _: None
-    ) -> Progress:
-        self._transport = transport
-        self._open()
-        if self._marks and self._marks.fingerprints:
-            self._keep_key(self._marks.key.remembering(self.recipients()))
+    def run(self, on_round: Callable[[Progress], None] = lambda _: None) -> Progress:
+        self._persist(lambda: None, patient=True)
         on_round(self.progress)
         while self.progress.rounds_done < self._study.training.rounds:
-            self._round(self.progress.rounds_done + 1)
+            self._persist(self._round)
             on_round(self.progress)
-        self._test(list(self._study.sites), messages.Finish(), updates=None)
-        self._book(self._watch.collect())
+        if self._model is None:
+            raise QuorumError("Sites dropped out of every round. Start the study again.")
+        self._persist(self._finish, patient=True)
+        self.progress.costs.book(self._watch.collect())
         return self.progress
 
-    def _open(self) -> None:
-        sites, statistics = list(self._study.sites), self._plan.statistics
-        marks, bits = self._marks, self._study.watermark.projection.bits
-        rotations = tuple(self._side.rotations(bits)) if marks and marks.projection else ()
+    def deliver(self) -> None:
+        """Wait until the sites that missed the end have their copies too."""
+        while late := [site for site in self._study.sites if site not in self._delivered]:
+            self._duties.wait(QuorumError(f"{', '.join(late)} must still collect the final model."))
+            self._persist(lambda: self._hand_out_final(set(self._link.present) - self._delivered))
 
-        def request_for(site: str) -> list[bytes]:
-            opening = messages.Open(
-                study=self._study.digest(),
+    def close(self) -> None:
+        self._link.ask([*self._link.present], lambda _: [messages.Close().frame()], no_answer)
+
+    def _persist(self, step: Callable[[], object], *, patient: bool = False) -> None:
+        while True:
+            try:
+                self._welcome(patient=patient)
+                step()
+                return
+            except QuorumError as error:
+                self._duties.wait(error)
+                patient = False
+
+    def _welcome(self, *, patient: bool) -> None:
+        """Bring every site that can be reached up to date."""
+        link, marks, pooled = self._link, self._marks, self._plan.statistics
+        self._briefed &= set(link.present)
+        needed = [held.key for held in (self._statistics, self._model) if held]
+        self._convener.admit(needed, patient=patient)
+        self.progress.rows |= link.present
+        if marks and marks.projection and self._rotating_under != self._convener.key:
+            self._fetch_rotation_keys()
+        if pooled and self._statistics is None:
+            sites = [*link.present]
+            (self._statistics,) = self._convener.sum(
+                messages.STATISTICS, sites, [pooled.layout], "set up"
+            )[1]
+            self._save()
+        if new := [site for site in link.present if site not in self._briefed]:
+            brief = messages.Brief(
                 commitment=marks.key.commitment_text() if marks else None,
                 pilot=marks.additive.pilot if marks and marks.additive else None,
-                rotations=rotations if site == sites[0] else (),
             )
-            return [opening.frame()]
+            frames = [brief.frame(), *(self._statistics.export() if self._statistics else ())]
+            self._briefed |= set(link.ask(new, lambda _: frames, no_answer))
 
-        total = self._side.new_sum(statistics.layout) if statistics else None
-        for site, reply in self._exchange(sites, request_for, "set up", "set up"):
-            self.progress.rows[site] = read_header(reply, messages.Joined).rows
-            if rotations and site == sites[0]:
-                self._side.accept_evaluation_keys(next_chunk(reply))
-            if total is not None:
-                total.include(reply)
-        pooled = [messages.Statistics().frame(), *(total.export() if total else ())]
-        for _, reply in self._exchange(sites, lambda _: pooled, "set up", "set up"):
-            self._book(read_header(reply, messages.Spent).seconds)
+    def _fetch_rotation_keys(self) -> None:
+        side, key = self._convener.side, self._convener.key
+        if not isinstance(side, CkksCoordinator):
+            return
+        steps = tuple(side.rotations(self._study.watermark.projection.bits))
+        request = messages.Rotate(key=key, steps=steps).frame()
+        while not self._link.ask(
+            [*self._link.present][:1],
+            lambda _: [request],
+            lambda _, reply: side.accept_evaluation_keys(next_frame(reply)),
+        ):
+            self._convener.require(self._link.present)
+        self._rotating_under = key
 
-    def _draw(self, round_number: int) -> list[str]:
+    def draw(self, round_number: int, among: Collection[str]) -> list[str]:
         sites = list(self._study.sites)
         order = np.random.default_rng([self._study.seed, round_number]).permutation(len(sites))
-        return [sites[index] for index in sorted(order[: self._study.sites_per_round])]
+        wanted = max(self._study.sites_per_round, self._duties.quorum)
+        drawn = [index for index in order if sites[index] in among][:wanted]
+        return [sites[index] for index in sorted(drawn)]
 
-    def recipients(self) -> list[Recipient]:
-        """A site gets a round's model if it is drawn for the next round, and the final one."""
-        later = [set(self._draw(n)) for n in range(2, self._study.training.rounds + 1)]
-        return [
-            Recipient(
-                name=site,
-                copies="".join("01"[site in drawn] for drawn in later) + "1",
-                rows=self.progress.rows[site],
-            )
-            for site in self._study.sites
-        ]
-
-    def _round(self, number: int) -> None:
+    def _round(self) -> None:
         """FedAvg (McMahan et al. 2017). Each site weighs its own update before sealing it."""
-        rows = {site: self.progress.rows[site] for site in self._draw(number)}
-        updates = self._side.new_sum(self._plan.layout)
-        request = messages.Train(round=number, sites=tuple(rows), total_rows=sum(rows.values()))
-        predicted = self._test(list(rows), request, updates).predicted_score
-        self._model, self.progress.rounds_done = updates, number
-        if self._marks:
-            with self._watch.phase("mark"):
-                self.progress.boost = self._marks.remark(
-                    updates, number, rows, boost=self.progress.boost, predicted=predicted
-                )
-        self._book(self._watch.collect())
-        if self._checkpoint is not None:
-            with self._watch.phase("save"):
-                save_checkpoint(self._checkpoint, self.progress, updates.export())
+        progress, number = self.progress, self.progress.rounds_done + 1
+        label = messages.round_label(number)
+        layouts = [self._plan.test_counts(final=False).layout, self._plan.layout]
+        try:
+            drawn = self._convener.fixed_sites(label) or self.draw(number, self._link.present)
+            self._convener.require(drawn)
+            readings = self._hand_out(drawn, messages.Train(round=number))
+            with self._watch.phase("aggregate"):
+                rows, (counts, model) = self._convener.sum(label, readings, layouts, "upload")
+        except Abandoned as error:
+            _log.warning("Round %d is skipped. %s", number, error)
+            progress.skipped.append(number)
+        else:
+            predicted = self._record(readings, rows, counts, final=False)
+            if self._marks:
+                with self._watch.phase("mark"):
+                    progress.boost = self._marks.remark(
+                        model.total,
+                        number,
+                        rows,
+                        last_marked=progress.last_sum,
+                        boost=progress.boost,
+                        predicted=predicted,
+                    )
+            self._model, progress.last_sum = model, number
+            progress.uploads += len(rows)
+            progress.short += [number] * (len(rows) < self._study.sites_per_round)
+            _log.info("Round %d of %d: %d sites.", number, self._study.training.rounds, len(rows))
+        progress.rounds_done = number
+        self._save()
+
+    def _finish(self) -> None:
+        readings = self._hand_out_final(self._link.present)
+        layouts = [self._plan.test_counts(final=True).layout]
+        try:
+            rows, (counts,) = self._convener.sum(messages.FINAL, readings, layouts, "test")
+        except Abandoned as error:
+            _log.warning("The final model goes without pooled metrics. %s", error)
+            self._record(readings, {}, None, final=True)
+        else:
+            self._record(readings, rows, counts, final=True)
+
+    def _hand_out_final(self, sites: Collection[str]) -> dict[str, float | None]:
+        readings = self._hand_out(list(sites), messages.Finish())
+        self._delivered |= set(readings)
+        return readings
+
+    def _hand_out(self, sites: Collection[str], request: Header) -> dict[str, float | None]:
+        """Send each site its copy of the model, and return the pilot readings."""
+        if self._model is not None:
+            self._recipients.note(sites, self.progress.rounds_done, self.progress.rows)
+        download = self._downloads()
+        return self._link.ask(
+            sites,
+            lambda site: chain([request.frame()], download(site)),
+            lambda _, reply: read_header(reply, messages.Tested).pilot,
+            "download",
+        )
 
     def _downloads(self) -> Callable[[str], Iterable[bytes]]:
         if self._model is None:
             # The coordinator made the start, so there is nobody to hide it from.
-            return lambda _: PlainSite().seal(self._start, self._plan.layout)
+            clear = messages.Under(key=None).frame()
+            return lambda _: chain([clear], PlainSite().seal(self._start, self._plan.layout))
         with self._watch.phase("copy"):
             copy_for = copies(self._model, self._marks, self.progress.rounds_done)
 
@@ -146,61 +243,36 @@ class Coordinator:
 
         return download
 
-    def _test(self, sites: Sequence[str], request: Header, updates: Sum | None) -> RoundRecord:
-        """Hand out the model, pool what sites measure on it, and sum their updates if any."""
-        final, download = updates is None, self._downloads()
-        counts, pilots = self._side.new_sum(self._plan.test_counts(final=final).layout), []
-
-        def request_for(site: str) -> Iterable[bytes]:
-            return chain([request.frame()], download(site))
-
-        up: Phase = "test" if final else "upload"
-        for site, reply in self._exchange(sites, request_for, "download", up):
-            tested = read_header(reply, messages.Tested)
-            if tested.round != self.progress.rounds_done:
-                raise ProtocolError(f"Site '{site}' answered for another round. Resume the study.")
-            pilots += [] if tested.pilot is None else [tested.pilot]
-            with self._watch.phase("aggregate"):
-                counts.include(reply)
-                if updates is not None:
-                    updates.include(reply)
-            self._book(read_header(reply, messages.Spent).seconds)
-        reveal = [messages.Reveal(final=final).frame(), *counts.export()]
-        for _, reply in self._exchange(sites[:1], lambda _: reveal, "test", "test"):
-            metrics = read_header(reply, messages.Pooled).metrics
+    def _record(
+        self,
+        readings: dict[str, float | None],
+        rows: dict[str, int],
+        counts: Held | None,
+        *,
+        final: bool,
+    ) -> float | None:
+        """Note what sites measured on the model. Returns the score that the pilot predicts."""
+        pooled: dict[str, Metrics] = {}
+        reveal = [messages.Reveal(final=final).frame(), *(counts.export() if counts else ())]
+        for site in (site for site in rows if site in self._link.present and not pooled):
+            pooled = self._link.ask(
+                [site],
+                lambda _: reveal,
+                lambda _, reply: read_header(reply, messages.Pooled).metrics,
+                "test",
+            )
         record = RoundRecord(
             round=self.progress.rounds_done,
-            sites=len(sites),
-            metrics=metrics,
-            predicted_score=predicted_score(pilots),
+            sites=len(rows),
+            metrics=next(iter(pooled.values()), Metrics()),
+            predicted_score=predicted_score([r for r in readings.values() if r is not None]),
         )
         self.progress.history.append(record)
-        return record
+        return record.predicted_score
 
-    def _exchange(
-        self,
-        sites: Sequence[str],
-        request_for: Callable[[str], Iterable[bytes]],
-        down: Phase,
-        up: Phase,
-    ) -> Iterator[tuple[str, Iterator[bytes]]]:
-        """Exchange with `sites`, counting the bytes each way under the given phases."""
-
-        def sent(site: str) -> Iterator[bytes]:
-            for frame in request_for(site):
-                self.progress.cost(down).bytes_down += len(frame)
-                yield frame
-
-        def received(frames: Iterator[bytes]) -> Iterator[bytes]:
-            for frame in self._watch.stream(None, frames):
-                self.progress.cost(up).bytes_up += len(frame)
-                yield frame
-
-        for site, frames in self._transport.exchange(sites, sent):
-            reply = received(frames)
-            yield site, reply
-            expect_end(reply)
-
-    def _book(self, seconds: dict[Phase, float]) -> None:
-        for phase, spent in seconds.items():
-            self.progress.cost(phase).seconds += spent
+    def _save(self) -> None:
+        self.progress.costs.book(self._watch.collect())
+        if self._duties.checkpoint is not None:
+            with self._watch.phase("save"):
+                held = (one.export() for one in (self._statistics, self._model) if one)
+                save_checkpoint(self._duties.checkpoint, self.progress, chain.from_iterable(held))

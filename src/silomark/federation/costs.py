@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from time import perf_counter
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
 
 Phase = Literal[
     "set up", "download", "test", "train", "upload", "aggregate", "mark", "copy", "compare", "save"
@@ -18,6 +18,17 @@ class Cost(BaseModel):
     seconds: float = 0.0
     bytes_up: int = 0
     bytes_down: int = 0
+
+
+class Costs(RootModel[dict[Phase, Cost]]):
+    root: dict[Phase, Cost] = {}
+
+    def of(self, phase: Phase) -> Cost:
+        return self.root.setdefault(phase, Cost())
+
+    def book(self, seconds: dict[Phase, float]) -> None:
+        for phase, spent in seconds.items():
+            self.of(phase).seconds += spent
 
 
 class Stopwatch:

@@ -1,120 +1,114 @@
-"""The messages of a study.
+"""The messages that every mode has. Those of one mode lie with that mode.
 
-A message is a stream of frames. A header frame is a magic number, a version and JSON. Frames
-of encoded tensors follow it, and the layout says how many.
+Each request starts with a `Ticket`. Its reply starts with the same, and ends with `Spent`.
 """
 
-from collections.abc import Iterator
-from typing import Annotated, Literal, TypeVar
+from pydantic import Field
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
-
-from silomark.aggregation.base import next_chunk
-from silomark.errors import ProtocolError
 from silomark.federation.costs import Phase
+from silomark.study.settings import MAX_SITES
 from silomark.training.metrics import Metrics
 from silomark.watermark.additive import Pilot
+from silomark.wire import Header
 
-MAGIC = b"SMRK"
-VERSION = 1
-MAX_HEADER_BYTES = 16 << 20
+STATISTICS, FINAL = "statistics", "final"
 
 
-class Header(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+def round_label(number: int) -> str:
+    return f"round {number}"
 
-    def frame(self) -> bytes:
-        return MAGIC + bytes([VERSION]) + self.model_dump_json().encode()
+
+class Ticket(Header):
+    """Ties a reply to its request, so that a late or repeated one is never counted."""
+
+    id: str = Field(max_length=64)
+
+
+class Refused(Header):
+    """A whole reply. Why stays at the site."""
+
+
+class Spent(Header):
+    seconds: dict[Phase, float]
 
 
 class Open(Header):
-    """Starts or resumes a study. The site answers `Joined`."""
+    """Invites a site, at the start and after any absence. It answers `Joined`."""
 
-    kind: Literal["open"] = "open"
-    study: str
-    commitment: str | None
-    pilot: Pilot | None
-    rotations: tuple[int, ...]
+    roster: str
 
 
 class Joined(Header):
-    """Followed by evaluation keys if they were asked for, and then by sealed statistics."""
+    rows: int = Field(ge=1, le=1 << 48)
+    keys: tuple[str, ...] = Field(max_length=100_000)
+    """The ids of the common keys that the site holds."""
+    current: str | None
+    """The one among them that was made for this roster."""
 
-    kind: Literal["joined"] = "joined"
-    rows: int = Field(ge=1)
+
+class Deal(Header):
+    """The site makes a key for this roster if it has none, and answers `Dealt`."""
+
+    to: tuple[str, ...] = Field(max_length=MAX_SITES)
 
 
-class Statistics(Header):
-    """Followed by the sum of all sites' statistics. The site answers `Spent`."""
+class Dealt(Header):
+    """Followed, for each receiver, by the site's keys sealed to it and by a signature."""
 
-    kind: Literal["statistics"] = "statistics"
+    current: str
+
+
+class Adopt(Header):
+    """Followed by the sealed keys and their signature."""
+
+    dealer: str
+
+
+class Under(Header):
+    """Comes before each sum, and names the key that opens it. None is for the starting model."""
+
+    key: str | None
+
+
+class Rotate(Header):
+    """The site answers with the evaluation keys that a projection mark needs."""
+
+    key: str
+    steps: tuple[int, ...]
+
+
+class Brief(Header):
+    """Followed by the pooled statistics, if the study has any."""
+
+    commitment: str | None
+    pilot: Pilot | None
 
 
 class Train(Header):
-    """Followed by the model. The site answers `Tested`, its sealed update, and `Spent`."""
+    """Followed by the model. The site answers `Tested`, and holds its update for an attempt."""
 
-    kind: Literal["train"] = "train"
     round: int = Field(ge=1)
-    sites: tuple[str, ...]
-    total_rows: int = Field(ge=1)
 
 
 class Finish(Header):
-    """Followed by the final model. The site answers `Tested` and `Spent`."""
-
-    kind: Literal["finish"] = "finish"
+    """Followed by the final model. The site answers `Tested`, and holds its test counts."""
 
 
 class Tested(Header):
-    """About the model as the site received it. Followed by sealed test counts."""
+    """About the model as the site received it."""
 
-    kind: Literal["tested"] = "tested"
-    round: int = Field(ge=0)
     pilot: float | None
 
 
 class Reveal(Header):
     """Followed by the sum of test counts. The site answers `Pooled`."""
 
-    kind: Literal["reveal"] = "reveal"
     final: bool
 
 
 class Pooled(Header):
-    kind: Literal["pooled"] = "pooled"
     metrics: Metrics
 
 
-class Spent(Header):
-    kind: Literal["spent"] = "spent"
-    seconds: dict[Phase, float]
-
-
-Request = Open | Statistics | Train | Finish | Reveal
-_ANY: TypeAdapter[Header] = TypeAdapter(
-    Annotated[Request | Joined | Tested | Pooled | Spent, Field(discriminator="kind")]
-)
-Expected = TypeVar("Expected", bound=Header)
-
-
-def read_header(frames: Iterator[bytes], expected: type[Expected]) -> Expected:
-    frame = next_chunk(frames)
-    if not frame.startswith(MAGIC) or not len(MAGIC) < len(frame) <= MAX_HEADER_BYTES:
-        raise ProtocolError("A message has no valid header. Check that the studies match.")
-    if (version := frame[len(MAGIC)]) != VERSION:
-        raise ProtocolError(
-            f"A message is in version {version}, and this party speaks {VERSION}. "
-            "Install the same release of silomark everywhere."
-        )
-    try:
-        header = _ANY.validate_json(frame[len(MAGIC) + 1 :])
-    except ValidationError:
-        raise ProtocolError("A message's header is malformed. Nothing in it was used.") from None
-    if not isinstance(header, expected):
-        raise ProtocolError(f"Expected a '{expected.__name__}' message, and got another.")
-    return header
-
-
-def expect_end(frames: Iterator[bytes]) -> None:
-    if next(frames, None) is not None:
-        raise ProtocolError("A message is longer than it should be. Check that the studies match.")
+class Close(Header):
+    """Every site has its copy, and may forget the common keys."""

@@ -1,10 +1,9 @@
-"""What every party knows before a study starts, and how bytes get between them."""
+"""What every party knows before a study starts."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from silomark.aggregation.exact import Integers
+from silomark.identity import Roster
 from silomark.models.layout import Layout
 from silomark.study.settings import Study
 from silomark.training.metrics import TALLY_BITS, Tally
@@ -13,6 +12,7 @@ from silomark.training.metrics import TALLY_BITS, Tally
 @dataclass(frozen=True)
 class Plan:
     study: Study
+    roster: Roster
     layout: Layout
     statistics: Integers | None
     classes: int
@@ -23,13 +23,3 @@ class Plan:
 
     def test_counts(self, *, final: bool) -> Integers:
         return Integers(self.tally(final=final).length, TALLY_BITS)
-
-
-class Transport(Protocol):
-    def exchange(
-        self, sites: Sequence[str], request_for: Callable[[str], Iterable[bytes]]
-    ) -> Iterator[tuple[str, Iterator[bytes]]]:
-        """Send each site its own request, and yield the replies one at a time, in any order.
-
-        No frame is empty. A reply can be read only until the next one is asked for.
-        """

@@ -1,20 +1,25 @@
 """A site: it opens the model, tests and trains it on its own rows, and seals what it sends."""
 
-from collections.abc import Callable, Iterable, Iterator
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from silomark.aggregation.base import SiteSide
-from silomark.aggregation.plain import PlainSite
+import numpy as np
+
+from silomark.aggregation.base import Part
+from silomark.aggregation.ckks.secret import SiteKey
 from silomark.errors import ModelError, ProtocolError, RangeError
 from silomark.federation import messages
-from silomark.federation.costs import Stopwatch
-from silomark.federation.messages import Header, expect_end, read_header
+from silomark.federation.member import Member
 from silomark.federation.plan import Plan
+from silomark.federation.vault import Vault
 from silomark.models.weights import Weights
 from silomark.training.learner import Learner
 from silomark.training.metrics import Metrics
-from silomark.watermark.additive import Pilot
+from silomark.wire import Header, expect_end
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,117 +33,123 @@ class Outcome:
     alone: Metrics | None
 
 
-class Site:
+@dataclass(frozen=True, repr=False)
+class _Ready:
+    """Kept until the next round, so that no repeated attempt needs training again."""
+
+    label: str
+    parts: Sequence[Part]
+    tested: messages.Tested
+
+
+def copied(weights: Weights) -> Weights:
+    return {name: np.array(array) for name, array in weights.items()}
+
+
+class Site(Member):
+    requests = (messages.Rotate, messages.Brief, messages.Train, messages.Finish, messages.Reveal)
+
     def __init__(
         self,
         plan: Plan,
-        side: SiteSide,
+        vault: Vault,
         learner: Learner,
         start: Weights,
         keep: Callable[[Outcome], None],
+        hold: Callable[[Weights], Weights] = copied,
     ) -> None:
-        self._plan, self._side, self._learner = plan, side, learner
-        self._start, self._keep = start, keep
-        self._watch = Stopwatch()
-        self._pilot: Pilot | None = None
-        self._commitment: str | None = None
-        self._has_statistics = False
+        """`hold` puts an update aside, since the learner's model may be another site's too."""
+        rows, roster = len(learner.holding.train), plan.roster
+        super().__init__(learner.site, rows, plan.study.aggregation, roster, vault)
+        self._plan, self._learner, self._start = plan, learner, start
+        self._keep, self._hold = keep, hold
+        self._brief: messages.Brief | None = None
+        self._ready: _Ready | None = None
 
-    def handle(self, request: Iterable[bytes]) -> Iterator[bytes]:
-        """Answer one request. Both are streams of frames."""
-        frames = iter(request)
-        match read_header(frames, Header):
-            case messages.Open() as opening:
-                yield from self._watch.stream("set up", self._join(opening))
-            case messages.Statistics():
+    def parts(self, label: str) -> Sequence[Part]:
+        if label == messages.STATISTICS and self._plan.statistics:
+            with self.watch.phase("set up"):
+                return [self._plan.statistics.part(self._learner.statistics())]
+        if self._ready is None or self._ready.label != label:
+            raise ProtocolError("The coordinator asked for a sum that this site has no part in.")
+        return self._ready.parts
+
+    def answer(self, request: Header, frames: Iterator[bytes]) -> Iterable[bytes]:
+        match request:
+            case messages.Rotate() if isinstance(side := self.side(request.key), SiteKey):
+                return [side.evaluation_keys(request.steps)]
+            case messages.Brief():
                 self._adopt_statistics(frames)
-                yield self._spent()
-            case _ if not self._has_statistics:
-                raise ProtocolError(
-                    "The coordinator skipped the study's opening. Resume the study."
-                )
-            case messages.Train() as training:
-                yield from self._train(training, frames)
-            case messages.Finish():
-                yield from self._finish(frames)
-            case messages.Reveal(final=final):
-                counts = self._plan.test_counts(final=final).open(self._side, frames)
+                self._brief = request
+                return []
+            case messages.Train() if self._brief and request.round <= self._rounds:
+                return [self._train(request.round, self._receive(frames)).frame()]
+            case messages.Finish() if self._brief:
+                return [self._finish(self._receive(frames)).frame()]
+            case messages.Reveal(final=final) if self._brief:
+                counts = self._plan.test_counts(final=final).open(self.side_for(frames), frames)
                 metrics = self._learner.summarise(self._plan.tally(final=final), counts)
-                yield messages.Pooled(metrics=metrics if final else metrics.headline()).frame()
-            case _:
-                raise ProtocolError("A site was sent a message that only a coordinator takes.")
-        expect_end(frames)
+                return [messages.Pooled(metrics=metrics if final else metrics.headline()).frame()]
+        raise ProtocolError("The coordinator sent a message out of turn. It was not used.")
 
-    def _join(self, opening: messages.Open) -> Iterator[bytes]:
-        if opening.study != self._plan.study.digest():
-            raise ProtocolError("The coordinator runs another study. Give both the same file.")
-        self._pilot, self._commitment = opening.pilot, opening.commitment
-        yield messages.Joined(rows=len(self._learner.holding.train)).frame()
-        if opening.rotations:
-            yield self._side.evaluation_keys(opening.rotations)
-        if self._plan.statistics:
-            yield from self._plan.statistics.seal(self._side, self._learner.statistics())
+    def close(self) -> None:
+        if self._ready is None or self._ready.label != messages.FINAL:
+            raise ProtocolError("The coordinator closed the study before this site had its copy.")
+        super().close()
+
+    @property
+    def _rounds(self) -> int:
+        return self._plan.study.training.rounds
 
     def _adopt_statistics(self, frames: Iterator[bytes]) -> None:
-        statistics = self._plan.statistics
-        with self._watch.phase("set up"):
-            self._learner.adopt(statistics.open(self._side, frames) if statistics else [])
-        self._has_statistics = True
+        pooled = self._plan.statistics
+        with self.watch.phase("set up"):
+            self._learner.adopt(pooled.open(self.side_for(frames), frames) if pooled else [])
 
-    def _receive(self, frames: Iterator[bytes], after_round: int) -> Weights:
-        with self._watch.phase("download"):
-            side = self._side if after_round else PlainSite()
-            weights = self._plan.layout.unflatten(side.open(frames, self._plan.layout))
+    def _receive(self, frames: Iterator[bytes]) -> Weights:
+        with self.watch.phase("download"):
+            weights = self.side_for(frames).open(frames, self._plan.layout)
             expect_end(frames)
             self._learner.load(weights)
         return weights
 
-    def _test(
-        self, weights: Weights, after_round: int, *, final: bool
-    ) -> tuple[list[int], list[bytes]]:
-        with self._watch.phase("test"):
-            pilot = self._pilot.read(weights) if self._pilot else None
-            counts = self._learner.test(self._plan.tally(final=final))
-            sealed = self._plan.test_counts(final=final).seal(self._side, counts)
-            return counts, [messages.Tested(round=after_round, pilot=pilot).frame(), *sealed]
+    def _test(self, weights: Weights, *, final: bool) -> tuple[list[int], messages.Tested]:
+        with self.watch.phase("test"):
+            pilot = self._brief.pilot if self._brief else None
+            tested = messages.Tested(pilot=pilot.read(weights) if pilot else None)
+            return self._learner.test(self._plan.tally(final=final)), tested
 
-    def _train(self, request: messages.Train, frames: Iterator[bytes]) -> Iterator[bytes]:
-        study, rows = self._plan.study, len(self._learner.holding.train)
-        drawn = set(request.sites) & set(study.sites)
-        fewest = study.aggregation.min_sites
-        if len(drawn) < fewest or request.total_rows < rows + len(drawn) - 1:
-            raise ProtocolError(
-                f"The coordinator asked for a sum over fewer than {fewest} sites, which would not "
-                "hide this one's update. Nothing was sent."
-            )
-        before = request.round - 1
-        _, tested = self._test(self._receive(frames, before), before, final=False)
-        with self._watch.phase("train"):
-            self._learner.train(request.round)
-        with self._watch.phase("upload"):
+    def _train(self, number: int, weights: Weights) -> messages.Tested:
+        label, layout = messages.round_label(number), self._plan.layout
+        if self._ready is None or self._ready.label != label:
+            self._ready = None
+            counts, tested = self._test(weights, final=False)
+            with self.watch.phase("train"):
+                self._learner.train(number)
+            trained = self._learner.weights()
             try:
-                share = rows / request.total_rows
-                update = self._side.seal(self._learner.weights(), self._plan.layout, share)
+                layout.check(trained)
             except RangeError as error:
-                where = f"Site '{self._learner.site}', round {request.round}"
-                raise RangeError(f"{where}: {error}") from None
-        yield from tested
-        yield from self._watch.stream("upload", update)
-        yield self._spent()
+                raise RangeError(f"Site '{self.name}', round {number}: {error}") from None
+            update = Part(self._hold({name: trained[name] for name in layout.spans}), layout)
+            parts = [self._plan.test_counts(final=False).part(counts), update]
+            self._ready = _Ready(label, parts, tested)
+            _log.info("Trained round %d of %d.", number, self._rounds)
+        return self._ready.tested
 
-    def _finish(self, frames: Iterator[bytes]) -> Iterator[bytes]:
-        settings, tally = self._plan.study.training, self._plan.tally(final=True)
-        weights = self._receive(frames, settings.rounds)
-        counts, tested = self._test(weights, settings.rounds, final=True)
-        together, alone = self._learner.summarise(tally, counts), None
-        if settings.compare_alone and together.rows:
-            # A site that diverges alone still gets its copy.
-            with self._watch.phase("compare"), suppress(ModelError):
-                alone = self._learner.alone(self._start, tally)
-        with self._watch.phase("save"):
-            self._keep(Outcome(self._learner, weights, self._commitment, together, alone))
-        yield from tested
-        yield self._spent()
-
-    def _spent(self) -> bytes:
-        return messages.Spent(seconds=self._watch.collect()).frame()
+    def _finish(self, weights: Weights) -> messages.Tested:
+        if self._ready is None or self._ready.label != messages.FINAL:
+            settings, tally = self._plan.study.training, self._plan.tally(final=True)
+            counts, tested = self._test(weights, final=True)
+            together, alone = self._learner.summarise(tally, counts), None
+            if settings.compare_alone and together.rows:
+                # A site that diverges alone still gets its copy.
+                with self.watch.phase("compare"), suppress(ModelError):
+                    alone = self._learner.alone(self._start, tally)
+            commitment = self._brief.commitment if self._brief else None
+            with self.watch.phase("save"):
+                self._keep(Outcome(self._learner, weights, commitment, together, alone))
+            parts = [self._plan.test_counts(final=True).part(counts)]
+            self._ready = _Ready(messages.FINAL, parts, tested)
+            _log.info("Saved the final model.")
+        return self._ready.tested

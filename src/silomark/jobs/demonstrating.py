@@ -21,6 +21,7 @@ _SETTINGS = {
     "sites": {site: f"data/{site}.csv" for site in _SITES},
     "model": {"kind": "mlp", "hidden": [256, 128]},
     "training": {"local_epochs": 2},
+    "aggregation": {"mode": "ckks"},
 }
 _CONTROL = {"aggregation": {"mode": "plain"}, "watermark": {"enabled": False}}
 

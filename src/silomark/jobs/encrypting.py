@@ -59,7 +59,7 @@ def decrypt(model: EncryptedModel, key: SiteKey) -> "dict[str, torch.Tensor]":
     """Return the `state_dict`, with fresh noise of about 1e-6 that protects the key."""
     is_downloadable = model.evaluation_keys is None
     chunks = iter(model.chunks) if is_downloadable else _loaded(model).export()
-    return to_state_dict(model.layout.unflatten(key.open(chunks, model.layout)))
+    return to_state_dict(key.open(chunks, model.layout))
 
 
 def _loaded(model: EncryptedModel) -> CkksSum:

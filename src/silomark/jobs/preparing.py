@@ -3,7 +3,7 @@
 import copy
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from silomark.data.sites import read_sites
 from silomark.errors import ModelError, StudyError
 from silomark.federation.plan import Plan
 from silomark.files import StrPath
+from silomark.identity import Roster
 from silomark.models.building import freeze, load_start, starting_model, travelling
 from silomark.models.layout import Layout
 from silomark.models.weights import Weights, read_model
@@ -29,7 +30,13 @@ from silomark.training.holdings import DatasetHolding, Holding, RowHolding, coll
 from silomark.training.learner import Learner, stated_class_weights, statistics_count
 from silomark.training.loop import choose_device
 from silomark.watermark.key import OwnerKey
-from silomark.watermark.keygen import MIN_WEIGHTS, MIN_WEIGHTS_TO_TRACE, new_key, refuse_untraceable
+from silomark.watermark.keygen import (
+    MIN_WEIGHTS,
+    MIN_WEIGHTS_TO_TRACE,
+    new_key,
+    projection_tensor,
+    refuse_untraceable,
+)
 
 
 @dataclass(repr=False)
@@ -64,12 +71,16 @@ class Prepared:
             self.start, matrices, study.watermark, owner=study.owner, study=study.digest()
         )
 
-    def plan(self, key: OwnerKey | None) -> Plan:
-        projection = key.projection if key else None
-        layout = self.layout.projecting(projection.tensor) if projection else self.layout
+    def plan(self, roster: Roster | None = None) -> Plan:
+        """Without a roster, only good for its sizes."""
+        roster = roster or Roster(terms="", members={})
+        mark, layout = self.study.watermark, self.layout
+        if mark.enabled and mark.method == "projection":
+            sizes = {name: self.start[name].size for name in layout.matrices}
+            layout = layout.projecting(projection_tensor(sizes, mark.projection))
         count = statistics_count(self.schema, self.study.training)
         statistics = Integers(count, MOMENT_BITS) if count else None
-        return Plan(self.study, layout, statistics, len(self.schema.answers))
+        return Plan(self.study, roster, layout, statistics, len(self.schema.answers))
 
 
 def prepare_study(study: Study | StrPath) -> Prepared:
@@ -90,15 +101,20 @@ def prepare_study(study: Study | StrPath) -> Prepared:
     holdings: dict[str, Holding] = {
         site: RowHolding(site, rows.pop(site), schema, study.seed) for site in study.sites
     }
-    kind = study.model.kind or default_kind(schema.shape)
-    if kind != "mlp" and "hidden" in study.model.model_fields_set:
-        raise StudyError(f"'hidden' is for kind = \"mlp\", and the model is {kind}. Remove it.")
-    model = starting_model(study.model, schema.shape, schema.outputs, study.seed)
-    prepared = _prepare(study, schema, holdings, model, kind)
+    prepared = prepare_built(study, schema, holdings)
     prepared.notes += [f"Left out '{name}': {why}." for name, why in agreement.left_out.items()]
     prepared.notes += agreement.notes
     prepared.warnings += warnings
     return prepared
+
+
+def prepare_built(study: Study, schema: Schema, holdings: dict[str, Holding]) -> Prepared:
+    """Build the study's model. `holdings` has the sites on this machine, which may be none."""
+    kind = study.model.kind or default_kind(schema.shape)
+    if kind != "mlp" and "hidden" in study.model.model_fields_set:
+        raise StudyError(f"'hidden' is for kind = \"mlp\", and the model is {kind}. Remove it.")
+    model = starting_model(study.model, schema.shape, schema.outputs, study.seed)
+    return _prepare(study, schema, holdings, model, kind, torch.zeros(2, *schema.shape))
 
 
 def prepare_module(
@@ -126,17 +142,20 @@ def prepare_module(
         site: DatasetHolding(site, dataset, schema, study.seed)
         for site, dataset in datasets.items()
     }
-    return _prepare(study, schema, holdings, model, kind=None)
+    return _prepare(study, schema, holdings, model, None, x)
 
 
 def _prepare(
-    study: Study, schema: Schema, holdings: dict[str, Holding], model: nn.Module, kind: str | None
+    study: Study,
+    schema: Schema,
+    holdings: dict[str, Holding],
+    model: nn.Module,
+    kind: str | None,
+    example: torch.Tensor,
 ) -> Prepared:
     choose_device(study.training.device)
     stated_class_weights(schema, study.training)
-    holding = next(iter(holdings.values()))
-    example = holding.batch(holding.train[:2], None)[0]
-    width = _output_width(model, example if schema.form == "dataset" else example.float())
+    width = _output_width(model, example)
     if width != schema.outputs and (width, schema.outputs) != (1, 2):
         raise ModelError(
             f"The model has {width} outputs, and the data needs {schema.outputs}. "
@@ -146,7 +165,8 @@ def _prepare(
     frozen = freeze(model, study.model.frozen)
     start = {name: array.copy() for name, array in read_model(model)[0].items()}
     layout = travelling(_in_full_precision(model), frozen)
-    layout.flatten(start)  # Refuses a start that could not be carried.
+    layout = replace(layout, weight_limit=study.aggregation.weight_limit)
+    layout.check(start)
     notes = [f"{' and '.join(fresh)} start afresh."] if fresh else []
     if study.watermark.enabled and study.watermark.fingerprints:
         study = _fitted_to_size(study, sum(start[name].size for name in layout.matrices), notes)

@@ -5,26 +5,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from time import perf_counter
 
-import numpy as np
 import torch
 from pydantic import BaseModel
 from threadpoolctl import threadpool_limits
 
-from silomark.aggregation.base import SiteSide
 from silomark.aggregation.ckks.secret import SiteKey
-from silomark.aggregation.modes import coordinator_side
+from silomark.aggregation.ckks.summing import CkksCoordinator
 from silomark.aggregation.plain import PlainSite
+from silomark.aggregation.sharing.fixed import FixedPoint
 from silomark.engines.local import cores
 from silomark.errors import ModelError
+from silomark.federation.plan import Plan
 from silomark.files import StrPath
 from silomark.jobs.preparing import Prepared, prepare_study
-from silomark.report.exposure import exposure
+from silomark.models.weights import Weights
+from silomark.report.exposure import PROTECTION, exposure
 from silomark.study.settings import Study
 from silomark.training.loop import choose_device
 
 _WORKER_START_SECONDS = 4.0
 # Sealing, summing and opening one value for one site, from benchmarks/round.py.
-_SECONDS_A_VALUE = {"ckks": 2e-7, "plain": 1e-8}
+_SECONDS_A_VALUE = {"masked": 3e-8, "shares": 1e-7, "ckks": 2e-7, "plain": 1e-8}
 _CIPHERTEXT_VALUES = 8192
 
 
@@ -42,10 +43,6 @@ class DryRun(BaseModel):
     """A rough estimate for this machine."""
     notes: list[str]
     warnings: list[str]
-
-
-def new_site_side(study: Study) -> SiteSide:
-    return SiteKey.generate() if study.aggregation.mode == "ckks" else PlainSite()
 
 
 @contextmanager
@@ -98,24 +95,39 @@ def is_brief(seconds: float) -> bool:
     return seconds < 3 * _WORKER_START_SECONDS
 
 
+def _traffic(plan: Plan, start: Weights) -> tuple[int, int]:
+    """The bytes that one site sends and receives in a round."""
+    settings, sites = plan.study.aggregation, plan.study.sites_per_round
+    counts = plan.test_counts(final=False)
+    parts = [(start, plan.layout), counts.part([0] * counts.count)]
+    if settings.mode in ("masked", "shares"):
+        model, tests = (4 * sum(FixedPoint(layout).lengths) for _, layout in parts)
+        relayed = sites - settings.threshold_among(sites) if settings.mode == "shares" else 0
+        up = (model + tests) * (1 + relayed)
+        return up + 210 * sites + 900, model + (model + tests) * relayed + 720 * sites + 600
+    side = SiteKey.generate() if settings.mode == "ckks" else PlainSite()
+    download, sealed_counts = (list(side.seal(*part)) for part in parts)
+    up = sum(map(len, download + sealed_counts))
+    if settings.mode == "ckks":
+        total = CkksCoordinator().new_sum(plan.layout)
+        total.include(iter(download))
+        download = list(total.export())
+    return up, sum(map(len, download))
+
+
 def dry_run(study: Study | StrPath) -> DryRun:
     """Check a study and its data, and say what would leave each site. Writes nothing."""
     prepared = prepare_study(study)
     study, key = prepared.study, prepared.new_key()
-    plan, side = prepared.plan(key), new_site_side(prepared.study)
-    counts = plan.test_counts(final=False)
-    upload = list(side.seal(prepared.start, plan.layout))
-    total = coordinator_side(study.aggregation.mode).new_sum(plan.layout)
-    total.include(iter(upload))
-    upload += counts.seal(side, np.zeros(counts.count, int).tolist())
+    bytes_up, bytes_down = _traffic(prepared.plan(), prepared.start)
     seconds = serial_seconds(prepared)
     workers = choose_workers(study, seconds)
-    how = "encrypted" if study.aggregation.mode == "ckks" else "NOT encrypted"
+    how = PROTECTION[study.aggregation.mode]
     leaving = [
         "Once, in the clear: its number of training rows.",
         f"Once, {how}: each input's count, sum and sum of squares"
         + (", and its rows in each class." if study.training.class_weights == "balanced" else "."),
-        f"Each round, {how}: {plan.layout.size:,} model values, and counts of test results.",
+        f"Each round, {how}: {prepared.layout.size:,} model values, and counts of test results.",
         "Each round, in the clear: timings"
         + (", and one rounded pilot reading." if key and key.method == "additive" else "."),
         "Each round, in the clear, from one site: the pooled, rounded metrics.",
@@ -129,8 +141,8 @@ def dry_run(study: Study | StrPath) -> DryRun:
         exposure=exposure(
             study.aggregation.mode, key.method if key else None, study.sites_per_round
         ),
-        bytes_up=sum(map(len, upload)),
-        bytes_down=sum(map(len, total.export())),
+        bytes_up=bytes_up,
+        bytes_down=bytes_down,
         seconds=round(seconds / workers + _WORKER_START_SECONDS * (1 + (workers > 1))),
         notes=prepared.notes,
         warnings=prepared.warnings,

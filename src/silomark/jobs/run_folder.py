@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from silomark.errors import FileError
+from silomark.federation.coordinator import Duties
 from silomark.files import exclusive, explained, read_bounded, sweep_partials, write_atomic
+from silomark.jobs.keys import remember_recipients
+from silomark.watermark.key import OwnerKey
 
 _SITE_FILES = ("inputs.sha256", "site.key", "model.safetensors", "report.html", "report.json")
 
@@ -40,6 +43,16 @@ class RunFolder:
     def checkpoint(self) -> Path:
         return self.root / "coordinator" / "checkpoint.bin"
 
+    @property
+    def fixed(self) -> Path:
+        return self.root / "coordinator" / "fixed.json"
+
+    def duties(self) -> Duties:
+        def keep_key(updated: OwnerKey) -> None:
+            remember_recipients(self.key, updated.recipients)
+
+        return Duties(self.checkpoint, self.fixed, keep_key)
+
     def site(self, name: str) -> Path:
         return self.root / "sites" / name
 
@@ -54,7 +67,8 @@ class RunFolder:
 
     def _files(self) -> list[Path]:
         """In an order that is safe to delete in: at no point do the rest look like a whole run."""
-        own = [self.checkpoint, self.report, self.page, self.commitment, self.key, self.start]
+        own = [self.checkpoint, self.fixed, self.report, self.page, self.commitment]
+        own += [self.key, self.start]
         at_sites = [path for name in reversed(_SITE_FILES) for path in self._at_sites(name)]
         return [path for path in own + at_sites if path.exists()]
 
@@ -96,6 +110,6 @@ class RunFolder:
             write_atomic(self.site(site) / "inputs.sha256", digests[site].encode())
 
     def forget_secrets(self) -> None:
-        """Once the common key is gone, no recorded ciphertext can ever be opened."""
-        for path in (self.checkpoint, *self._at_sites("site.key")):
+        """Once the common key is gone, no recorded message can ever be opened."""
+        for path in (self.checkpoint, self.fixed, *self._at_sites("site.key")):
             path.unlink(missing_ok=True)

@@ -1,46 +1,48 @@
 """Runs a whole study on this machine."""
 
 import hashlib
+import mmap
+import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from itertools import accumulate
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+import numpy as np
 from torch import nn
 from torch.utils.data import Dataset
 
-from silomark.aggregation.base import SiteSide
-from silomark.aggregation.ckks.secret import SiteKey
 from silomark.engines.local import local_engine
 from silomark.errors import FileError, OwnerKeyError, StudyError
 from silomark.federation.checkpoint import Progress
 from silomark.federation.coordinator import Coordinator
-from silomark.federation.site import Site
-from silomark.files import StrPath, read_bounded, write_atomic
-from silomark.jobs.keys import remember_recipients
+from silomark.federation.site import Site, copied
+from silomark.federation.vault import Vault, roster_of
+from silomark.files import StrPath, explained, write_atomic
 from silomark.jobs.preparing import Prepared, prepare_module, prepare_study
 from silomark.jobs.rehearsing import (
     choose_workers,
     is_brief,
-    new_site_side,
     one_thread,
     serial_seconds,
 )
 from silomark.jobs.run_folder import RunFolder
 from silomark.jobs.site_outputs import SiteOutputs
 from silomark.jobs.summarising import read_report, summarise, write_report
-from silomark.models.weights import read_model, to_state_dict, write_model
+from silomark.models.weights import Weights, read_model, to_state_dict, write_model
 from silomark.report.results import RunReport
 from silomark.study.loading import parse_study
 from silomark.study.settings import Study
 from silomark.watermark.key import OwnerKey
 from silomark.watermark.key_file import as_key, load_key, save_key
+from silomark.watermark.verdict import judge
 
 OnRound = Callable[[int, int], None]
 """Called with the rounds done and the rounds in all."""
 
-_MAX_SITE_KEY_BYTES = 1 << 20
+_MOST_VALUES_IN_MEMORY = 1 << 28
 
 
 def train(
@@ -107,9 +109,13 @@ def _run(
             folder.refuse_used()
         folder.pin_inputs(_input_digests(prepared))
         if not folder.report.exists():
-            key = _settle_start_and_key(folder, prepared, key)
+            key = settle_start_and_key(folder, prepared, key)
             progress = _federate(folder, prepared, key, seconds, on_round)
-            write_report(folder, summarise(folder, prepared, key, progress, perf_counter() - began))
+            copy = read_model(folder.model(next(iter(prepared.study.sites))))[0]
+            verdict = judge(copy, key) if key else None
+            write_report(
+                folder, summarise(prepared, key, progress, perf_counter() - began, verdict)
+            )
         folder.forget_secrets()
         return read_report(folder)
 
@@ -126,13 +132,14 @@ def _fitting(given: OwnerKey, fresh: OwnerKey | None) -> OwnerKey:
 
 def _input_digests(prepared: Prepared) -> dict[str, str]:
     shared = prepared.study.digest() + prepared.schema.model_dump_json(exclude_defaults=True)
+    shared += "\n".join(prepared.study.sites)
     return {
         site: hashlib.sha256((shared + holding.digest()).encode()).hexdigest()
         for site, holding in prepared.holdings.items()
     }
 
 
-def _settle_start_and_key(
+def settle_start_and_key(
     folder: RunFolder, prepared: Prepared, key: OwnerKey | None
 ) -> OwnerKey | None:
     """Save the starting model and the key, or take up those of the run being resumed."""
@@ -156,20 +163,6 @@ def _settle_start_and_key(
     return key
 
 
-def _common_side(folder: RunFolder, study: Study) -> SiteSide:
-    """The sites' half of the mode. Its key lies in their folders until the run ends."""
-    side = new_site_side(study)
-    if not isinstance(side, SiteKey):
-        return side
-    paths = [folder.site_key(site) for site in study.sites]
-    if folder.checkpoint.exists():
-        return SiteKey.from_bytes(read_bounded(paths[0], _MAX_SITE_KEY_BYTES, "a site key"))
-    content = side.to_bytes()
-    for path in paths:
-        write_atomic(path, content, private=True)
-    return side
-
-
 def _federate(
     folder: RunFolder,
     prepared: Prepared,
@@ -177,11 +170,13 @@ def _federate(
     seconds: float,
     on_round: OnRound | None,
 ) -> Progress:
-    study, plan = prepared.study, prepared.plan(key)
-    side, keep = _common_side(folder, study), SiteOutputs(folder, prepared.kind, prepared.start)
+    study, keep = prepared.study, SiteOutputs(folder.site, prepared.kind, prepared.start)
+    vaults = {site: Vault(folder.site_key(site)) for site in study.sites}
+    plan = prepared.plan(roster_of(study.digest(), vaults))
+    hold = copied if len(study.sites) * plan.layout.size <= _MOST_VALUES_IN_MEMORY else _spilled
     largest_first = sorted(study.sites, key=lambda site: -len(prepared.holdings[site].train))
     sites = {
-        site: Site(plan, side, prepared.learner(site), prepared.start, keep)
+        site: Site(plan, vaults[site], prepared.learner(site), prepared.start, keep, hold)
         for site in largest_first
     }
     workers = choose_workers(study, seconds)
@@ -190,13 +185,20 @@ def _federate(
         if on_round is not None:
             on_round(progress.rounds_done, study.training.rounds)
 
-    def keep_key(updated: OwnerKey) -> None:
-        remember_recipients(folder.key, updated.recipients)
-
     # Threads only slow small tensors down, and would compete with the workers.
     threads = one_thread() if workers > 1 or is_brief(seconds) else nullcontext()
     with local_engine(sites, workers) as transport, threads:
-        coordinator = Coordinator(
-            plan, prepared.start, key, checkpoint=folder.checkpoint, keep_key=keep_key
-        )
-        return coordinator.run(transport, report_round)
+        return Coordinator(plan, prepared.start, key, transport, folder.duties()).run(report_round)
+
+
+def _spilled(weights: Weights) -> Weights:
+    """A copy in a nameless file, for a machine that holds many sites' updates at once."""
+    with explained("write to", Path(tempfile.gettempdir())), tempfile.TemporaryFile() as file:
+        file.writelines(array.tobytes() for array in weights.values())
+        file.flush()
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    starts = accumulate((array.nbytes for array in weights.values()), initial=0)
+    return {
+        name: np.ndarray(array.shape, array.dtype, mapped, start)
+        for (name, array), start in zip(weights.items(), starts, strict=False)
+    }

@@ -1,10 +1,11 @@
 """Writes what a site keeps when a study ends: its copy of the model, and its own page."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from silomark.federation.site import Outcome
 from silomark.files import write_atomic
-from silomark.jobs.run_folder import RunFolder
 from silomark.models.weights import Weights, write_model
 from silomark.report.pages import site_page
 from silomark.report.results import SiteReport
@@ -13,7 +14,7 @@ from silomark.training.card import ModelCard
 
 @dataclass(frozen=True, repr=False)
 class SiteOutputs:
-    folder: RunFolder
+    folder_of: Callable[[str], Path]
     kind: str | None
     start: Weights
     """Gives the copy its frozen tensors, and every tensor its type."""
@@ -25,7 +26,8 @@ class SiteOutputs:
             name: outcome.weights.get(name, array).astype(array.dtype, copy=False)
             for name, array in self.start.items()
         }
-        write_model(self.folder.model(learner.site), weights, card.metadata())
+        folder = self.folder_of(learner.site)
+        write_model(folder / "model.safetensors", weights, card.metadata())
         report = SiteReport(
             site=learner.site,
             owner=learner.study.owner,
@@ -35,6 +37,5 @@ class SiteOutputs:
             missing=learner.holding.missing,
             commitment=outcome.commitment,
         )
-        folder = self.folder.site(learner.site)
         write_atomic(folder / "report.json", report.model_dump_json(indent=1).encode())
         write_atomic(folder / "report.html", site_page(report).encode())

@@ -106,7 +106,7 @@ class _Bench:
         # Insiders need the very study that made the key, to be run again.
         if self._start is None or self._key.study != self._prepared.study.digest():
             return grid
-        rerun = self._prepared.plan(self._key), self._learners, self._start, self._key, self.thief
+        rerun = self._prepared.plan(), self._learners, self._start, self._key, self.thief
         hoard = replay(*rerun, cheating=False)
 
         def doctored() -> Weights:

@@ -5,48 +5,59 @@ from silomark.federation.checkpoint import Progress
 from silomark.files import read_bounded, write_atomic
 from silomark.jobs.preparing import Prepared
 from silomark.jobs.run_folder import RunFolder
-from silomark.models.weights import read_model
 from silomark.report.pages import run_page
 from silomark.report.results import RunReport
 from silomark.watermark.additive import WEAK_SCORE
 from silomark.watermark.key import OwnerKey
-from silomark.watermark.verdict import Verdict, judge
+from silomark.watermark.verdict import Verdict
 
 _MAX_REPORT_BYTES = 1 << 30
 _STRENGTHEN = "Raise 'strength' under [watermark], or use a larger model, and train again."
 
 
 def summarise(
-    folder: RunFolder, prepared: Prepared, key: OwnerKey | None, progress: Progress, seconds: float
+    prepared: Prepared,
+    key: OwnerKey | None,
+    progress: Progress,
+    seconds: float,
+    verdict: Verdict | None,
 ) -> RunReport:
+    """Across machines there is no `verdict`: nobody holds both the key and the model."""
     study, last = prepared.study, progress.history[-1]
-    copy = folder.model(next(iter(study.sites)))
-    weights = read_model(copy)[0]
-    verdict = judge(weights, key) if key else None
     traceable = bool(key and study.watermark.fingerprints)
-    uploads = study.training.rounds * study.sites_per_round
+    summing = progress.costs.of("upload")
     return RunReport(
         owner=study.owner,
         accuracy=last.metrics.accuracy,
         wdr=verdict.wdr if verdict else None,
         parameters=prepared.parameters,
-        bytes_up=progress.cost("upload").bytes_up // uploads,
-        bytes_down=progress.download_bytes,
+        bytes_up=summing.bytes_up // progress.uploads,
+        bytes_down=progress.download_bytes + summing.bytes_down // progress.uploads,
         mode=study.aggregation.mode,
         model=prepared.kind or type(prepared.model).__name__,
         task=str(prepared.schema.data.task),
         rounds=study.training.rounds,
-        sites={site: progress.rows[site] for site in study.sites},
+        sites={site: progress.rows.get(site, 0) for site in study.sites},
         sites_per_round=study.sites_per_round,
         metrics=last.metrics,
+        method=key.method if key else None,
+        commitment=key.commitment if key else None,
+        one_machine=bool(prepared.holdings),
         verdict=verdict,
         fingerprints=traceable,
         history=progress.history,
-        costs=progress.costs,
+        costs=progress.costs.root,
         seconds=round(seconds, 2),
-        notes=prepared.notes,
+        notes=prepared.notes + _absences(progress),
         warnings=prepared.warnings + _mark_warnings(last.predicted_score, verdict),
     )
+
+
+def _absences(progress: Progress) -> list[str]:
+    fates = {"skipped": progress.skipped, "short of a site": progress.short}
+    return [
+        f"Rounds {fate}: {', '.join(map(str, rounds))}." for fate, rounds in fates.items() if rounds
+    ]
 
 
 def _mark_warnings(predicted: float | None, verdict: Verdict | None) -> list[str]:

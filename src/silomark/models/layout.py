@@ -1,6 +1,7 @@
 """Where each tensor that travels lies in one flat vector."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
@@ -8,10 +9,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from silomark.errors import ModelError, RangeError
 from silomark.models.weights import Array, Weights, find_ties, is_real
+from silomark.study.settings import MAX_WEIGHT
 
 Vector = NDArray[np.float64]
 
@@ -28,7 +30,7 @@ class Role(IntEnum):
     """The one tensor that the projection mark multiplies."""
 
 
-LIMITS = {Role.WEIGHT: 1000.0, Role.BUFFER: 1e9, Role.PROJECTED: 1000.0}
+BUFFER_LIMIT = 1e9
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,9 @@ class Layout:
 
     tensors: tuple[TensorSpec, ...]
     ties: Mapping[str, str] = field(default_factory=dict)
+    weight_limit: float = MAX_WEIGHT
+    is_exact: bool = False
+    """Whether these are integers that are summed as they are, and never averaged."""
 
     def __post_init__(self) -> None:
         if not 0 < self.size <= MAX_VALUES:
@@ -101,16 +106,37 @@ class Layout:
                 yield role, slice(first, min(first + lengths[role], end))
             start = end
 
-    def views(self, vector: Vector) -> Weights:
+    def views(self, vector: Array) -> Weights:
         return {t.name: vector[self.spans[t.name]].reshape(t.shape) for t in self.tensors}
 
-    def flatten(self, weights: Weights) -> Vector:
-        """Join the tensors, refusing any value that could not be carried faithfully."""
-        vector = np.empty(self.size)
+    def check(self, weights: Weights) -> None:
+        """Refuse any value that could not be carried faithfully."""
         for tensor in self.tensors:
-            values = vector[self.spans[tensor.name]]
-            values[:] = weights[tensor.name].reshape(-1)
-            _check_range(tensor, values)
+            is_buffer = tensor.role == Role.BUFFER
+            _check_range(
+                tensor.name, weights[tensor.name], BUFFER_LIMIT if is_buffer else self.weight_limit
+            )
+
+    @cached_property
+    def _starts(self) -> tuple[list[int], list[str]]:
+        return [span.start for span in self.spans.values()], list(self.spans)
+
+    def cut(self, weights: Weights, span: slice, dtype: DTypeLike) -> Array:
+        """A stretch of the vector, with zeros for the tensors that are left out. Only to read."""
+        (starts, names), pieces, at = self._starts, [], span.start
+        while at < span.stop:
+            name = names[bisect_right(starts, at) - 1]
+            first, end = self.spans[name].start, min(span.stop, self.spans[name].stop)
+            held = weights[name].reshape(-1)[at - first : end - first] if name in weights else None
+            pieces.append(np.zeros(end - at, dtype) if held is None else np.asarray(held, dtype))
+            at = end
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+    def flatten(self, weights: Weights) -> Vector:
+        self.check(weights)
+        vector = np.empty(self.size)
+        for name, span in self.spans.items():
+            vector[span] = weights[name].reshape(-1)
         return vector
 
     def spread(self, offsets: Weights) -> Array:
@@ -120,28 +146,29 @@ class Layout:
             vector[self.spans[name]] = offset.reshape(-1)
         return vector
 
-    def unflatten(self, vector: Vector) -> Weights:
-        """Split the vector into tensors of their own types."""
-        weights = self.views(vector)
+    def typed(self, weights: Weights) -> Weights:
+        """Give each tensor its own type, and each tied one its twin."""
+        restored = {}
         for tensor in self.tensors:
             values = weights[tensor.name]
             if not is_real(tensor.dtype):
                 values = np.rint(values)
             elif tensor.name.endswith("running_var"):
                 values = np.maximum(values, 0)  # Noise may push a dead channel below zero.
-            weights[tensor.name] = np.array(values, tensor.dtype)
-        return weights | {name: weights[first] for name, first in self.ties.items()}
+            restored[tensor.name] = np.asarray(values, tensor.dtype)
+        return restored | {name: restored[first] for name, first in self.ties.items()}
 
 
-def _check_range(tensor: TensorSpec, values: Vector) -> None:
-    largest = max(values.max(initial=0), -values.min(initial=0))
-    if not np.isfinite(largest):
+def _check_range(name: str, values: Array, limit: float) -> None:
+    with np.errstate(invalid="ignore"):
+        largest = max(float(values.max(initial=0)), -float(values.min(initial=0)))
+    if not math.isfinite(largest):
         raise RangeError(
-            f"Tensor '{tensor.name}' holds NaN or infinity, so nothing was sent. "
+            f"Tensor '{name}' holds NaN or infinity, so nothing was sent. "
             "If training diverged, lower learning_rate."
         )
-    if largest > LIMITS[tensor.role]:
+    if largest > limit:
         raise RangeError(
-            f"Tensor '{tensor.name}' holds a value beyond ±{LIMITS[tensor.role]:,.0f}, so nothing "
-            "was sent. Lower learning_rate, or rescale or freeze that tensor."
+            f"Tensor '{name}' holds a value beyond ±{limit:,.10g}, so nothing was sent. "
+            "Lower learning_rate, or rescale or freeze that tensor."
         )

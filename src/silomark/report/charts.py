@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from silomark.report.results import RunReport, StressReport
 from silomark.watermark.chance import FALSE_ALARM_RATE
 
-_BLUE, _GREEN, _GREY = "#1f5fa8", "#1a7f4b", "#667085"
+BLUE, _GREEN, GREY = "#1f5fa8", "#1a7f4b", "#667085"
 _RED = "#b42318"
 _PROOF = -NormalDist().inv_cdf(FALSE_ALARM_RATE)
 
@@ -28,24 +28,23 @@ def run_charts(report: RunReport) -> dict[str, Markup]:
     )
     points = [(r.round, v) for r in report.history if (v := getattr(r.metrics, metric)) is not None]
     if points:
-        with _chart(drawn, "quality", "Round", title) as axes:
-            axes.plot(*zip(*points, strict=True), color=_BLUE, marker=".")
-    if report.verdict is not None:
-        with _chart(drawn, "strength", "Round", "Score (z)") as axes:
+        with chart(drawn, "quality", "Round", title) as axes:
+            axes.plot(*zip(*points, strict=True), color=BLUE, marker=".")
+    if report.verdict is not None or report.method == "additive":
+        with chart(drawn, "strength", "Round", "Score (z)") as axes:
             predicted = [(r.round, r.predicted_score) for r in report.history]
             if predicted[-1][1] is not None:
-                axes.plot(
-                    *zip(*predicted, strict=True), color=_BLUE, label="Predicted by the pilot"
-                )
-            score = report.verdict.score
-            axes.plot(report.rounds, score, "o", color=_GREEN, label="Measured with the key")
-            axes.axhline(_PROOF, color=_GREY, linestyle="--", label="Proof at p = 1e-9")
+                axes.plot(*zip(*predicted, strict=True), color=BLUE, label="Predicted by the pilot")
+            if report.verdict is not None:
+                score = report.verdict.score
+                axes.plot(report.rounds, score, "o", color=_GREEN, label="Measured with the key")
+            axes.axhline(_PROOF, color=GREY, linestyle="--", label="Proof at p = 1e-9")
             axes.update_datalim([(0, 0)])
             axes.legend(frameon=False)
     if bins := report.metrics.calibration:
-        with _chart(drawn, "calibration", "Predicted", "Observed") as axes:
-            axes.plot([b.predicted for b in bins], [b.observed for b in bins], "o-", color=_BLUE)
-            axes.axline((bins[0].predicted,) * 2, slope=1, color=_GREY, linestyle="--")
+        with chart(drawn, "calibration", "Predicted", "Observed") as axes:
+            axes.plot([b.predicted for b in bins], [b.observed for b in bins], "o-", color=BLUE)
+            axes.axline((bins[0].predicted,) * 2, slope=1, color=GREY, linestyle="--")
             if report.task == "classification":
                 axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     return drawn
@@ -60,14 +59,14 @@ def stress_charts(report: StressReport) -> dict[str, Markup]:
     qualities = np.array([attack.quality for attack in working], float).clip(0)
     insiders = np.array([attack.insider for attack in working])
     for name, scores in evidence.items():
-        with _chart(
+        with chart(
             drawn, name, "Accuracy" if report.metric == "accuracy" else "R²", "Score (z)"
         ) as axes:
             for chosen, style, label in ((~insiders, "o", "Anyone"), (insiders, "^", "A site")):
-                colour = _GREEN if label == "A site" else _BLUE
+                colour = _GREEN if label == "A site" else BLUE
                 points = qualities[chosen], np.array(scores)[chosen].clip(0)
                 axes.plot(*points, style, color=colour, label=label, alpha=0.7, clip_on=False)
-            axes.axvline(report.alone, color=_GREY, linestyle="--", label="One site alone")
+            axes.axvline(report.alone, color=GREY, linestyle="--", label="One site alone")
             corner = report.alone + 0.01, max(report.alone, qualities.max()) + 0.02
             axes.fill_between(corner, 0, _PROOF, color=_RED, alpha=0.25, linewidth=0)
             axes.set_yscale("symlog", linthresh=10)
@@ -77,7 +76,7 @@ def stress_charts(report: StressReport) -> dict[str, Markup]:
 
 
 @contextmanager
-def _chart(drawn: dict[str, Markup], name: str, across: str, up: str) -> Iterator[Axes]:
+def chart(drawn: dict[str, Markup], name: str, across: str, up: str) -> Iterator[Axes]:
     figure = Figure(figsize=(5.2, 3.1))
     axes = figure.add_axes((0.14, 0.16, 0.83, 0.8), xlabel=across, ylabel=up)
     axes.spines[["top", "right"]].set_visible(False)

@@ -1,5 +1,12 @@
 """What each party can see, in words. The report and the dry run both show it."""
 
+PROTECTION = {
+    "masked": "masked",
+    "shares": "secret-shared",
+    "ckks": "encrypted with CKKS",
+    "plain": "NOT encrypted",
+}
+
 
 def exposure(mode: str, method: str | None, sites_per_round: int) -> dict[str, str]:
     """`method` is None without a watermark."""
@@ -22,7 +29,11 @@ def exposure(mode: str, method: str | None, sites_per_round: int) -> dict[str, s
             "Ciphertext only for updates, statistics and the trained model. In the clear: "
         )
         public = public[0].lower() + public[1:]
-        together = "Every site's update, statistics and test counts, since sites share one key."
+        together = (
+            "Every site's update, statistics and test counts, since sites share one key."
+            if mode == "ckks"
+            else "The sums, and so the unmarked model. No other site's own update or statistics."
+        )
     return {
         "The coordinator": coordinator + public,
         "Each site": site,

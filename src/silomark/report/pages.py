@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from silomark.federation.costs import Phase
 from silomark.report import wording
-from silomark.report.exposure import exposure
+from silomark.report.exposure import PROTECTION, exposure
 from silomark.report.results import RunReport, SiteReport, StressReport
 from silomark.watermark.chance import LOG10_DISPUTE_RATE
 from silomark.watermark.verdict import Verdict
@@ -46,34 +46,34 @@ def _templates() -> Environment:
     return environment
 
 
+def render(template: str, **facts: object) -> str:
+    return _templates().get_template(template).render(**facts)
+
+
 def run_page(report: RunReport) -> str:
     from silomark.report.charts import run_charts  # Sites' pages do without Matplotlib.
 
-    method = report.verdict.method if report.verdict else None
-    return (
-        _templates()
-        .get_template("run.html")
-        .render(
-            report=report,
-            charts=run_charts(report),
-            phases={_PHASES[p]: report.costs[p] for p in get_args(Phase) if p in report.costs},
-            exposure=exposure(report.mode, method, report.sites_per_round),
-        )
+    return render(
+        "run.html",
+        report=report,
+        charts=run_charts(report),
+        phases={_PHASES[p]: report.costs[p] for p in get_args(Phase) if p in report.costs},
+        exposure=exposure(report.mode, report.method, report.sites_per_round),
+        protection=PROTECTION[report.mode],
     )
 
 
 def site_page(report: SiteReport) -> str:
-    return _templates().get_template("site.html").render(report=report)
+    return render("site.html", report=report)
 
 
 def stress_page(report: StressReport) -> str:
     from silomark.report.charts import stress_charts
 
-    template, findings = _templates().get_template("stress.html"), wording.stress_findings(report)
-    return template.render(report=report, findings=findings, charts=stress_charts(report))
+    findings = wording.stress_findings(report)
+    return render("stress.html", report=report, findings=findings, charts=stress_charts(report))
 
 
 def verdict_page(verdict: Verdict, **facts: object) -> str:
     enough = verdict.log10_p <= LOG10_DISPUTE_RATE
-    template = _templates().get_template("verdict.html")
-    return template.render(verdict=verdict, enough_for_a_dispute=enough, **facts)
+    return render("verdict.html", verdict=verdict, enough_for_a_dispute=enough, **facts)

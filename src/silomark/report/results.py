@@ -19,7 +19,7 @@ class RunReport(BaseModel):
     accuracy: float | None
     """Of the final model, on all sites' test rows. None for a regression."""
     wdr: float | None
-    """None without a watermark."""
+    """None without a watermark, and across machines."""
     parameters: int
     bytes_up: int
     """For one site in one round."""
@@ -34,6 +34,10 @@ class RunReport(BaseModel):
     """Each site's training rows."""
     sites_per_round: int
     metrics: Metrics
+    method: str | None
+    """The watermark's, or None without one."""
+    commitment: str | None
+    one_machine: bool
     verdict: Verdict | None
     fingerprints: bool
     """Whether each site's copy can be traced."""

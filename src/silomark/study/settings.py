@@ -21,9 +21,11 @@ from silomark.errors import StudyError
 
 MAX_SITES = 1000
 MAX_CLASSES = 10_000
+MAX_WEIGHT = 1000.0
 BUILT_IN_MODELS = ("linear", "mlp", "cnn", "resnet18")
 
 Task = Literal["classification", "regression"]
+Mode = Literal["masked", "shares", "ckks", "plain"]
 Method = Literal["additive", "projection"]
 
 
@@ -175,10 +177,20 @@ class TrainingSettings(Section):
 
 
 class AggregationSettings(Section):
-    mode: Annotated[Literal["ckks", "plain"], AnyCase] = "ckks"
-    """`ckks` encrypts every upload. `plain` shows them all to the coordinator."""
+    mode: Annotated[Mode, AnyCase] = "masked"
+    """`masked`, `shares` or `ckks`, which all hide the uploads, or `plain`, which does not. Left
+    out with the `projection` method: `ckks`."""
     min_sites: int = Field(default=3, ge=1)
     """The fewest sites in a sum. With two, each can work out the other's update."""
+    threshold: int | None = Field(default=None, ge=1)
+    """For `masked` and `shares`, how many sites it takes to reveal a sum: always a majority, and
+    at least `min_sites`. Left out: over two thirds of those asked."""
+    weight_limit: float = Field(default=MAX_WEIGHT, ge=1, le=MAX_WEIGHT)
+    """A site refuses to send a larger weight. `masked` and `shares` round to a billionth of it."""
+
+    def threshold_among(self, sites: int) -> int:
+        wanted = self.threshold or 2 * sites // 3 + 1
+        return max(self.min_sites, sites // 2 + 1, min(wanted, sites))
 
 
 class ProjectionSettings(Section):
@@ -232,6 +244,26 @@ class Study(Section):
     watermark: WatermarkSettings = WatermarkSettings()
 
     @model_validator(mode="after")
+    def _mode_suits_the_mark(self) -> Self:
+        aggregation, is_shared = self.aggregation, self.aggregation.mode in ("masked", "shares")
+        if is_shared and self.watermark.enabled and self.watermark.method == "projection":
+            if "mode" in aggregation.model_fields_set:
+                raise StudyError(
+                    f'The projection mark multiplies the model, which mode "{aggregation.mode}" '
+                    'cannot do. Use mode = "ckks" under [aggregation], or the additive method.'
+                )
+            # Frozen against its users, and not yet handed to any.
+            self.__dict__["aggregation"] = aggregation.model_copy(update={"mode": "ckks"})
+            is_shared = False
+        if aggregation.threshold is not None and not is_shared:
+            raise StudyError('\'threshold\' is for the modes "masked" and "shares". Remove it.')
+        if (aggregation.threshold or 0) > self.sites_per_round:
+            raise StudyError(
+                f"'threshold' is above the {self.sites_per_round} sites in a round. Lower it."
+            )
+        return self
+
+    @model_validator(mode="after")
     def _consistent(self) -> Self:
         sites, fewest = len(self.sites), self.aggregation.min_sites
         if len({name.casefold() for name in self.sites}) < sites:
@@ -254,11 +286,11 @@ class Study(Section):
         return max(self.aggregation.min_sites, round(self.training.fraction * len(self.sites)))
 
     def digest(self) -> str:
-        """A hash of all that decides the result, and of nothing particular to one machine."""
+        """A hash of the settings that all parties share. Who takes part is the roster's affair."""
         local: dict[str, Any] = {
             "sites": True,
             "model": {"weights"},
             "training": {"device", "workers"},
         }
         shared = self.model_dump_json(exclude=local, exclude_defaults=True)
-        return hashlib.sha256("\n".join([shared, *self.sites]).encode()).hexdigest()
+        return hashlib.sha256(shared.encode()).hexdigest()

@@ -13,7 +13,7 @@ from silomark.study.settings import Section, Study
 _ALWAYS = {
     "model": ("kind", "hidden"),
     "training": ("rounds", "local_epochs", "fraction"),
-    "aggregation": ("mode", "min_sites"),
+    "aggregation": ("min_sites",),
     "watermark": ("enabled", "method", "fingerprints"),
 }
 
@@ -30,6 +30,9 @@ def study_text(study: Study, left_out: Mapping[str, str]) -> str:
         if name == "model" and section.kind != "mlp":
             shown.remove("hidden")
         lines += ["", f"[{name}]", *_settings(section, list(shown))]
+        if name == "aggregation" and "mode" not in shown:  # Left open, so that it suits the mark.
+            meaning, setting = _settings(section, ["mode"])
+            lines += [meaning, f"# {setting}"]
         if name == "data" and section.features:
             lines += ["", "[data.features]", *_features(section.features, left_out)]
     return "\n".join(lines) + "\n"

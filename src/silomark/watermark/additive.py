@@ -79,6 +79,7 @@ class AdditiveMarker:
         offsets: Weights,
         round_number: int,
         *,
+        last_marked: int,
         shrinkage: float,
         boost: float,
         predicted: float | None,
@@ -88,7 +89,7 @@ class AdditiveMarker:
         `predicted` is the score of the copy that the sites trained from, and `shrinkage` is
         what weight decay has left of it since.
         """
-        before = self._scheduled(round_number - 1)
+        before = self._scheduled(last_marked)
         raised = min(_BOOST_IN_TOTAL, boost + self._shortfall(before, predicted))
         wanted = self._scheduled(round_number) + raised
         if amplitude := self._full * (wanted - shrinkage * (before + boost)):

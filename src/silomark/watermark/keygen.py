@@ -31,7 +31,7 @@ def new_key(
     sizes = {name: start[name].size for name in matrices if start[name].size}
     projection = None
     if settings.method == "projection":
-        name = _projection_tensor(sizes, settings.projection)
+        name = projection_tensor(sizes, settings.projection)
         projection = Projection(
             tensor=name,
             bits=settings.projection.bits,
@@ -98,7 +98,7 @@ def _scale(name: str, array: Array) -> float:
     return rms if rms > ordinary / 100 else ordinary
 
 
-def _projection_tensor(sizes: dict[str, int], settings: ProjectionSettings) -> str:
+def projection_tensor(sizes: dict[str, int], settings: ProjectionSettings) -> str:
     smallest, largest = _WEIGHTS_PER_BIT * settings.bits, MAX_PROJECTION_ENTRIES // settings.bits
     if settings.tensor is not None:
         if settings.tensor not in sizes:

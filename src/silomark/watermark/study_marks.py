@@ -45,6 +45,7 @@ class StudyMarks:
         round_number: int,
         rows: Mapping[str, int],
         *,
+        last_marked: int,
         boost: float,
         predicted: float | None,
     ) -> float:
@@ -55,13 +56,14 @@ class StudyMarks:
             site: count / total * self._training.shrinkage(round_number, count)
             for site, count in rows.items()
         }
-        if self.fingerprints and round_number > 1:
+        if self.fingerprints and last_marked:
             for site, share in kept.items():
                 self.fingerprints.add_to(offsets, site, round_number - 1, -share * self._strength)
         if self.additive:
             boost = self.additive.add_to(
                 offsets,
                 round_number,
+                last_marked=last_marked,
                 shrinkage=sum(kept.values()),
                 boost=boost,
                 predicted=predicted,

@@ -7,7 +7,6 @@ import numpy as np
 from tenseal import sealapi
 
 from silomark import keystream
-from silomark.aggregation.base import next_chunk
 from silomark.aggregation.ckks.scheme import (
     CHUNK_LENGTHS,
     DEGREE,
@@ -17,19 +16,22 @@ from silomark.aggregation.ckks.scheme import (
     dump,
     scheme,
 )
+from silomark.aggregation.direct import DirectSite
 from silomark.errors import ProtocolError
-from silomark.models.layout import LIMITS, Layout, Role, Vector
+from silomark.models.layout import Layout, Role, Vector
 from silomark.models.weights import Weights
+from silomark.study.settings import MAX_WEIGHT
+from silomark.wire import next_frame
 
 DECRYPTION_NOISE = 2.0**-20
 """An exact decryption and its ciphertext give away the key (Li and Micciancio 2021)."""
 
 _KEY_HEADER = b"silomark site key 1\n"
 # Far above any honest sum, and far below what a wrong key decrypts to.
-_PLAUSIBLE = {role: 10 * limit for role, limit in LIMITS.items()} | {Role.BUFFER: 1e13}
+_PLAUSIBLE = dict.fromkeys(Role, 10 * MAX_WEIGHT) | {Role.BUFFER: 1e13}
 
 
-class SiteKey:
+class SiteKey(DirectSite):
     """The secret that all sites of one study share, and that no coordinator may hold."""
 
     def __init__(self, secret: Any) -> None:
@@ -62,17 +64,17 @@ class SiteKey:
             # Under the secret key, half of a ciphertext is sent as the seed it grows from.
             yield dump(self._encryptor.encrypt_symmetric(plaintext))
 
-    def open(self, chunks: Iterator[bytes], layout: Layout) -> Vector:
+    def open(self, chunks: Iterator[bytes], layout: Layout) -> Weights:
         vector, plaintext = np.empty(layout.size), sealapi.Plaintext()
         for role, span in layout.chunks(CHUNK_LENGTHS):
-            ciphertext = scheme().load_ciphertext(next_chunk(chunks), DOWNLOAD_PRIMES[role])
+            ciphertext = scheme().load_ciphertext(next_frame(chunks), DOWNLOAD_PRIMES[role])
             self._decryptor.decrypt(ciphertext, plaintext)
             values = scheme().decode_chunk(plaintext, role)[: span.stop - span.start]
             if np.abs(values).max() > _PLAUSIBLE[role]:
                 raise ProtocolError("Decryption failed. This is not the key that encrypted it.")
             noise = keystream.normals(keystream.fresh_seed(), len(values))
             np.add(values, noise * DECRYPTION_NOISE, out=vector[span])
-        return vector
+        return layout.typed(layout.views(vector))
 
     def evaluation_keys(self, rotations: Sequence[int]) -> bytes:
         if len(rotations) > SLOTS.bit_length() or not all(0 < step < SLOTS for step in rotations):

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from tenseal import sealapi
 
-from silomark.aggregation.base import next_chunk
 from silomark.aggregation.ckks.affine import apply_affine, rotation_steps
 from silomark.aggregation.ckks.scheme import (
     CHUNK_LENGTHS,
@@ -16,10 +15,12 @@ from silomark.aggregation.ckks.scheme import (
     dump,
     scheme,
 )
+from silomark.aggregation.direct import DirectCoordinator
 from silomark.errors import ModelError
 from silomark.models.layout import Layout, Role
 from silomark.models.weights import Weights
 from silomark.watermark.target import AffineMap
+from silomark.wire import next_frame
 
 
 class CkksSum:
@@ -31,7 +32,7 @@ class CkksSum:
 
     def include(self, chunks: Iterator[bytes], primes: dict[Role, int] = UPLOAD_PRIMES) -> None:
         for index, (role, _) in enumerate(self._chunks):
-            ciphertext = scheme().load_ciphertext(next_chunk(chunks), primes[role])
+            ciphertext = scheme().load_ciphertext(next_frame(chunks), primes[role])
             if index == len(self._totals):
                 self._totals.append(ciphertext)
             else:
@@ -69,7 +70,7 @@ class CkksSum:
             yield dump(total if plaintext is None else copy)
 
 
-class CkksCoordinator:
+class CkksCoordinator(DirectCoordinator):
     def __init__(self) -> None:
         self._rotation_keys: Any = None
 
