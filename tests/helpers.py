@@ -1,6 +1,7 @@
 """Small studies and models that the tests share."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from silomark.watermark.keygen import likely_matrices, new_key
 
 ROOT = Path(__file__).parent.parent
 SITES = ("north", "east", "south")
+HEART_SITES = ("cleveland", "hungarian", "switzerland", "va")
 MODES = ("masked", "shares", "ckks", "plain")
 
 
@@ -42,6 +44,22 @@ def patients(rows, seed=0):
     risk = (frame.age - 60) / 17 + (frame.pressure - 130) / 20 + (frame.smoker == "current")
     frame["outcome"] = np.where(risk + random.normal(0, 0.5, rows) > 0.3, "ill", "well")
     return frame
+
+
+def write_heart(folder):
+    """Made-up rows in the form of the UCI heart files."""
+    paths = {site: folder / f"processed.{site}.data" for site in HEART_SITES}
+    for seed, path in enumerate(paths.values()):
+        frame = patients(80, seed)
+        others = {f"c{n}": frame.cost // (n + 90) for n in range(11)}
+        rows = frame[["age"]].assign(sex=frame.age % 2, **others)
+        rows["num"] = (frame.outcome == "ill") * (frame.index % 4 + 1)
+        rows.to_csv(path, header=False, index=False)
+    return paths
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def write_sites(folder, frames):

@@ -6,16 +6,12 @@ import shlex
 import shutil
 
 import pytest
-from helpers import ROOT, cli, patients
+from helpers import ROOT, blocks, cli, write_heart
 from pydantic import BaseModel
 
 from silomark.study.settings import Study
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def reference_rows(section=Study, prefix=""):
@@ -42,13 +38,7 @@ def test_python_examples_run(tmp_path, monkeypatch):
 def test_tutorial_runs_on_files_of_the_heart_datas_form(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "heart").mkdir()
-    for seed, site in enumerate(("cleveland", "hungarian", "switzerland", "va")):
-        frame = patients(80, seed)
-        rows = frame[["age"]].assign(
-            sex=frame.age % 2, **{f"c{n}": frame.cost // (n + 90) for n in range(11)}
-        )
-        rows["num"] = (frame.outcome == "ill") * (frame.index % 4 + 1)
-        rows.to_csv(f"heart/processed.{site}.data", header=False, index=False)
+    write_heart(tmp_path / "heart")
     for line in "".join(blocks("docs/tutorial.md", "sh")).replace("\\\n", "").splitlines():
         program, *words = shlex.split(line.partition(">")[0])
         if program == "cp":

@@ -11,6 +11,10 @@ if TYPE_CHECKING:
     from silomark.errors import SilomarkError
     from silomark.jobs.computing import compute_jointly, secure_mean, secure_sum
     from silomark.jobs.demonstrating import demo
+    from silomark.jobs.deployed.attending import site_status, start_site
+    from silomark.jobs.deployed.convening import approve_sites, open_study, remove_site
+    from silomark.jobs.deployed.coordinating import coordinator_status, start_coordinator
+    from silomark.jobs.deployed.joining import accept_study, join_study
     from silomark.jobs.drafting import init
     from silomark.jobs.encrypting import EncryptedModel, decrypt, encrypt, mark_encrypted
     from silomark.jobs.judging import trace, verify
@@ -39,6 +43,10 @@ _HOMES = {
     "errors": ("SilomarkError",),
     "jobs.computing": ("compute_jointly", "secure_mean", "secure_sum"),
     "jobs.demonstrating": ("demo",),
+    "jobs.deployed.attending": ("site_status", "start_site"),
+    "jobs.deployed.convening": ("approve_sites", "open_study", "remove_site"),
+    "jobs.deployed.coordinating": ("coordinator_status", "start_coordinator"),
+    "jobs.deployed.joining": ("accept_study", "join_study"),
     "jobs.drafting": ("init",),
     "jobs.encrypting": ("EncryptedModel", "decrypt", "encrypt", "mark_encrypted"),
     "jobs.judging": ("trace", "verify"),
@@ -65,7 +73,10 @@ __all__ = [
     "SiteKey",
     "Statistics",
     "Verdict",
+    "accept_study",
+    "approve_sites",
     "compute_jointly",
+    "coordinator_status",
     "create_key",
     "decrypt",
     "demo",
@@ -75,17 +86,23 @@ __all__ = [
     "export_judge_key",
     "init",
     "inspect_key",
+    "join_study",
     "load_key",
     "load_study",
     "load_weights",
     "mark",
     "mark_encrypted",
+    "open_study",
     "parse_study",
     "predict",
     "protect_key",
+    "remove_site",
     "save_key",
     "secure_mean",
     "secure_sum",
+    "site_status",
+    "start_coordinator",
+    "start_site",
     "stats",
     "stress",
     "trace",

@@ -40,6 +40,10 @@ class QuorumError(SilomarkError):
     """Too few sites answered for a sum to be made safely."""
 
 
+class NetworkError(SilomarkError):
+    """The engine between machines cannot be set up or started."""
+
+
 def nearest(name: str, known: Iterable[str]) -> str:
     """Return a sentence that suggests the closest known name, or nothing."""
     by_fold = {option.casefold(): option for option in known}

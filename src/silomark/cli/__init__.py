@@ -1,11 +1,12 @@
 """The command line: parse, call, print. Results go to stdout and progress to stderr."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 import silomark
-from silomark.cli import keys, marks, models, statistics, studies
+from silomark.cli import coordinator, keys, marks, models, site, statistics, studies
 from silomark.cli.output import exiting_cleanly
 
 app = typer.Typer(
@@ -29,10 +30,28 @@ for command in (
 ):
     app.command()(exiting_cleanly(command))
 
-_key_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
-app.add_typer(_key_app, name="key", help="Inspect, protect or export an owner key.")
-for key_command in (keys.inspect, keys.protect, keys.export):
-    _key_app.command()(exiting_cleanly(key_command))
+_GROUPS: dict[str, tuple[str, tuple[Callable[..., None], ...]]] = {
+    "key": ("Inspect, protect or export an owner key.", (keys.inspect, keys.protect, keys.export)),
+    "coordinator": (
+        "Run a study across machines, as its coordinator.",
+        (
+            coordinator.open_,
+            coordinator.approve,
+            coordinator.remove,
+            coordinator.start,
+            coordinator.status,
+        ),
+    ),
+    "site": (
+        "Take part in a study across machines.",
+        (site.join, site.accept, site.start, site.status),
+    ),
+}
+for name, (purpose, actions) in _GROUPS.items():
+    group = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+    app.add_typer(group, name=name, help=purpose)
+    for action in actions:
+        group.command(action.__name__.rstrip("_"))(exiting_cleanly(action))
 
 
 def _show_version(wanted: bool) -> None:

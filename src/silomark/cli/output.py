@@ -1,18 +1,24 @@
 """How every command prints, shows progress and fails."""
 
 import json
+import logging
 import os
 import re
+import shlex
+import signal
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import wraps
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 
 from silomark.errors import SilomarkError
+
+if TYPE_CHECKING:
+    from silomark.jobs.deployed.party import Status
 
 NEGATIVE, FAILURE = 1, 2
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
@@ -32,13 +38,46 @@ def show(fields: Mapping[str, Any], lines: Iterable[str], *, as_json: bool) -> N
     say(*(f"WARNING: {warning}" for warning in fields.get("warnings", ())), error=True)
 
 
-def exiting_cleanly(command: Callable[..., None]) -> Callable[..., None]:
+def command(*words: object) -> str:
+    return shlex.join(["silomark", *map(str, words)])
+
+
+def show_status(status: "Status", *, as_json: bool) -> None:
+    lines = [f"{status.stage} It is {'running' if status.running else 'not running'}."]
+    if status.rounds is not None:
+        lines.append(f"Rounds done: {status.rounds_done} of {status.rounds}.")
+    if status.fingerprint is not None:
+        lines.append(f"Fingerprint: {status.fingerprint}")
+    lines += [f"  {site}: {'present' if here else 'absent'}" for site, here in status.sites.items()]
+    lines += [*status.log, *([f"Next: {command(*status.next)}"] if status.next else [])]
+    show(status.model_dump(mode="json"), lines, as_json=as_json)
+
+
+class _ToTerminal(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage(), error=True)
+
+
+@contextmanager
+def following_the_log() -> Iterator[None]:
+    """For commands that run as a service, which is stopped by SIGTERM."""
+    logger, handler = logging.getLogger("silomark"), _ToTerminal()
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        signal.signal(signal.SIGTERM, before)
+
+
+def exiting_cleanly(action: Callable[..., None]) -> Callable[..., None]:
     """Make every failure exit 2, so that none is mistaken for a negative verdict."""
 
-    @wraps(command)
+    @wraps(action)
     def run(**options: Any) -> None:
         try:
-            command(**options)
+            action(**options)
             return
         except typer.Exit:
             raise

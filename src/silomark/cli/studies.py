@@ -1,6 +1,5 @@
 """`demo`, `init` and `train`."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -9,23 +8,17 @@ from typer import Argument, Exit, Option
 import silomark
 from silomark.cli.marks import verdict_line
 from silomark.cli.options import Decimal, Encoding, Force, Json, StudyFile, listed
-from silomark.cli.output import NEGATIVE, progress_bar, show
+from silomark.cli.output import NEGATIVE, command, progress_bar, show
 from silomark.errors import StudyError
 
 _RUN_HELP = "The folder for the run's models, key and report."
 
 
-def _command(*words: object) -> str:
-    return shlex.join(["silomark", *map(str, words)])
-
-
-def _run_lines(report: "silomark.RunReport", out: Path) -> list[str]:
+def run_summary(report: "silomark.RunReport", out: Path) -> list[str]:
     from silomark.report.wording import duration, scores, size
 
-    model = out / "sites" / next(iter(report.sites)) / "model.safetensors"
-    key = out / "coordinator" / "owner.key"
     results = ", ".join(f"{name} {value}" for name, value in scores(report.metrics).items())
-    lines = [
+    return [
         *report.notes,
         f"Trained {report.parameters:,} parameters at {len(report.sites)} sites in mode "
         f"{report.mode}: {report.rounds} rounds in {duration(report.seconds)}.",
@@ -33,12 +26,17 @@ def _run_lines(report: "silomark.RunReport", out: Path) -> list[str]:
         f"On {report.metrics.rows:,} held-out rows: {results or 'nothing to report'}.",
         f"Report: {out / 'report.html'}",
     ]
+
+
+def _run_lines(report: "silomark.RunReport", out: Path) -> list[str]:
+    model = out / "sites" / next(iter(report.sites)) / "model.safetensors"
+    key = out / "coordinator" / "owner.key"
     if report.verdict is None:
-        return [*lines, f"Model: {model}"]
+        return [*run_summary(report, out), f"Model: {model}"]
     return [
-        *lines,
+        *run_summary(report, out),
         f"Back up {key}, and keep it from the sites.",
-        f"Check a model with: {_command('verify', model, '--key', key)}",
+        f"Check a model with: {command('verify', model, '--key', key)}",
         f"The trained model. {verdict_line(report.verdict)}",
     ]
 
@@ -121,7 +119,7 @@ def init(
             more = f" and {len(chosen) - 40:,} more" if len(chosen) > 40 else ""
             lines.append(f"{title}: {', '.join(chosen[:40])}{more}.")
     lines += [f"Left out '{name}': {why}." for name, why in draft.left_out.items()]
-    lines += [*draft.notes, f"Wrote {out}. Next: {_command('train', out, '--out', 'run')}"]
+    lines += [*draft.notes, f"Wrote {out}. Next: {command('train', out, '--out', 'run')}"]
     show(draft.model_dump(mode="json"), lines, as_json=as_json)
 
 

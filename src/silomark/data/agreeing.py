@@ -32,29 +32,30 @@ def agree(sources: Sequence[Source], settings: DataSettings) -> Agreement:
     if tables and len(tables) < len(sources):
         raise DataError("Some sites hold tables and others arrays or images. Use one form for all.")
     labels = [source.labels() for source in sources]
-    task = settings.task or _task(labels, settings, is_table=bool(tables))
-    if task == "regression" and (settings.classes or settings.positive):
-        raise StudyError("A regression has no 'classes' or 'positive'. Remove them from [data].")
-    classes = _classes(labels, settings) if task == "classification" else None
+    task = settings.task or find_task(labels, settings, is_table=bool(tables))
+    classes = _classes(labels, settings) if task == "classification" else settings.classes
     decided: dict[str, Any] = {"task": task, "classes": classes}
     if not tables:
-        if unused := [name for name in _TABLE_SETTINGS if getattr(settings, name)]:
-            raise StudyError(f"'{unused[0]}' is for tables, and no site holds one. Remove it.")
-        data = settings.model_copy(update=decided)
-        return Agreement(Schema(form="array", shape=_shape(sources), data=data), {}, [])
-
+        return Agreement(schema_of(settings.model_copy(update=decided), _shape(sources)), {}, [])
     _check_named_columns(tables, settings)
-    left_out: dict[str, str] = {}
-    notes: list[str] = []
-    features = settings.features
-    if features is None:
-        chosen = choose_features(tables, settings)
-        features, left_out, notes = chosen.features, chosen.left_out, chosen.notes
-        decided["patient_id"] = chosen.patient_id
-    decided["features"] = features = _without_ignored(features, settings)
+    if settings.features is not None:
+        return Agreement(schema_of(settings.model_copy(update=decided)), {}, [])
+    chosen = choose_features(tables, settings)
+    decided |= {"features": chosen.features, "patient_id": chosen.patient_id}
+    return Agreement(schema_of(settings.model_copy(update=decided)), chosen.left_out, chosen.notes)
+
+
+def schema_of(data: DataSettings, shape: tuple[int, ...] | None = None) -> Schema:
+    """The schema of settings that leave nothing open. Without a shape, the data is a table."""
+    if data.task == "regression" and (data.classes or data.positive):
+        raise StudyError("A regression has no 'classes' or 'positive'. Remove them from [data].")
+    if shape is not None:
+        if unused := [name for name in _TABLE_SETTINGS if getattr(data, name)]:
+            raise StudyError(f"'{unused[0]}' is for tables, and no site holds one. Remove it.")
+        return Schema(form="array", shape=shape, data=data)
+    features = _without_ignored(data.features or {}, data)
     width = sum(1 if kind == "number" else len(kind) for kind in features.values())
-    schema = Schema(form="table", shape=(width,), data=settings.model_copy(update=decided))
-    return Agreement(schema, left_out, notes)
+    return Schema(form="table", shape=(width,), data=data.model_copy(update={"features": features}))
 
 
 def _shape(sources: Sequence[Source]) -> tuple[int, ...]:
@@ -64,7 +65,7 @@ def _shape(sources: Sequence[Source]) -> tuple[int, ...]:
     return next(s for s, source in zip(shapes, sources, strict=True) if type(source) is not Images)
 
 
-def _task(labels: Sequence[Column], settings: DataSettings, *, is_table: bool) -> Task:
+def find_task(labels: Sequence[Column], settings: DataSettings, *, is_table: bool) -> Task:
     if settings.classes or settings.positive:
         return "classification"
     if not is_table and all(column.cells.dtype.kind != "f" for column in labels):
@@ -89,6 +90,11 @@ def _classes(labels: Sequence[Column], settings: DataSettings) -> tuple[Cell, ..
             )
         _refuse_misspelt(labels, tally)
         classes = sorted_values(tally)
+    check_classes(classes, name, settings)
+    return classes
+
+
+def check_classes(classes: Sequence[Cell], name: str, settings: DataSettings) -> None:
     meanings = {meaning(value) for value in classes}
     if len(meanings) < max(2, len(classes)) or None in meanings:
         raise DataError(f"The label '{name}' needs at least two classes, all different.")
@@ -102,7 +108,6 @@ def _classes(labels: Sequence[Column], settings: DataSettings) -> tuple[Cell, ..
         raise StudyError(
             f"'positive' names {stray[0]!r}, which no row has as its label. Remove it."
         )
-    return classes
 
 
 def _refuse_misspelt(labels: Sequence[Column], tally: dict[float | str, tuple[Cell, int]]) -> None:

@@ -15,6 +15,7 @@ from silomark.study.settings import Cell, DataSettings
 Tally = dict[float | str, tuple[Cell, int]]
 
 MAX_CATEGORIES = 100
+EMPTY = "empty"
 _SAMPLE_ROWS = 1000
 _MOST_CODES = 10
 _SHORTEST_COUNT = 8
@@ -81,7 +82,7 @@ def _decide(choice: Choice, name: str, columns: Sequence[Column]) -> None:
     elif re.search(r"\b(date|dob)\b", words):
         choice.left_out[name] = _DATES
     elif not any(column.present().any() for column in columns):
-        choice.left_out[name] = "empty"
+        choice.left_out[name] = EMPTY
     elif _counts_rows(columns):
         choice.left_out[name] = "counts the rows"
     elif all(column.is_numeric for column in columns):

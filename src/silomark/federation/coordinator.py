@@ -101,6 +101,10 @@ class Coordinator:
         self.progress.costs.book(self._watch.collect())
         return self.progress
 
+    @property
+    def present(self) -> list[str]:
+        return list(self._link.present)
+
     def deliver(self) -> None:
         """Wait until the sites that missed the end have their copies too."""
         while late := [site for site in self._study.sites if site not in self._delivered]:

@@ -1,5 +1,6 @@
 """A site's part in any joint job: it holds the common keys, and adds to sums."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -17,6 +18,7 @@ from silomark.identity import Roster, digest_of
 from silomark.study.settings import AggregationSettings
 from silomark.wire import Header, Record, expect_end, header_name, next_frame, read_header
 
+_log = logging.getLogger(__name__)
 _COMMON: tuple[type[Header], ...] = (
     messages.Open,
     messages.Deal,
@@ -95,6 +97,7 @@ class Member(ABC):
                 "The coordinator runs another study or roster than this site accepted. Ask for "
                 "the new approval, and compare its fingerprint with the other sites."
             )
+        _log.info("Joined the study.")
         return messages.Joined(rows=self._rows, keys=(*self._vault.keys,), current=self._current())
 
     def _context(self, dealer: str, receiver: str) -> bytes:

@@ -19,18 +19,32 @@ AnySection = TypeVar("AnySection", bound=Section)
 
 def load_study(path: StrPath) -> Study:
     """Read and check a study file. Paths in it are relative to the file."""
-    path = Path(path)
-    content = read_bounded(path, MAX_STUDY_BYTES, "a study file")
+    return read_study(_text(Path(path)), Path(path).parent, str(path))
+
+
+def read_study(text: str, folder: Path, source: str) -> Study:
+    return parse_study(_settings(text, source), folder=folder, source=source)
+
+
+def load_section(section: type[AnySection], path: Path) -> AnySection:
+    return parse_section(section, _settings(_text(path), str(path)), str(path))
+
+
+def _text(path: Path) -> str:
     try:
-        settings = tomllib.loads(content.decode("utf-8-sig"))
+        return read_bounded(path, MAX_STUDY_BYTES, "a file of settings").decode("utf-8-sig")
     except UnicodeDecodeError:
         raise StudyError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _settings(text: str, source: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise StudyError(
-            f"{path} is not valid TOML: {error}. Put text in straight quotes, write true and "
+            f"{source} is not valid TOML: {error}. Put text in straight quotes, write true and "
             "false in lower case, and use / in paths."
         ) from None
-    return parse_study(settings, folder=path.parent, source=str(path))
 
 
 def parse_section(
@@ -40,7 +54,7 @@ def parse_section(
         return section.model_validate(settings)
     except ValidationError as error:
         # A union reports once for each of its members: the first is enough.
-        problems = {_place(e["loc"])[0]: _problem(e) for e in reversed(error.errors())}
+        problems = {_place(e["loc"])[0]: _problem(e, section) for e in reversed(error.errors())}
         listed = "".join(f"\n  {where}: {what}" for where, what in reversed(problems.items()))
         raise StudyError(f"Fix these settings in {source}:{listed}") from None
 
@@ -81,7 +95,7 @@ def _place(location: Sequence[int | str]) -> tuple[str, str]:
     return ".".join(parts), parts[-1]
 
 
-def _problem(error: Mapping[str, Any]) -> str:
+def _problem(error: Mapping[str, Any], whole: type[Section]) -> str:
     where, name = _place(error["loc"])
     if error["type"] == "missing":
         return "this setting is required."
@@ -89,7 +103,7 @@ def _problem(error: Mapping[str, Any]) -> str:
         return f"{error['msg'].removeprefix('Value error, ')}."
     if where == "privacy":
         return "this version has no differential privacy; remove the section."
-    known = setting_names()
+    known = setting_names(whole)
     section = where.removesuffix(name)
     siblings = {k.removeprefix(section).split(".")[0] for k in known if k.startswith(section)}
     if elsewhere := [k for k in known if k.rsplit(".", 1)[-1] == name]:

@@ -56,6 +56,7 @@ Cell = bool | int | float | str
 Cells = Annotated[tuple[Cell, ...], OneOrMany]
 Names = Annotated[tuple[str, ...], OneOrMany]
 Width = Annotated[int, Field(ge=1, le=65_536)]
+Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), AnyCase]
 SiteName = Annotated[str, AfterValidator(_site_name)]
 
 
@@ -148,7 +149,7 @@ class TrainingSettings(Section):
     """Longer gradients are shortened to this, so that one outlier cannot derail a round."""
     compare_alone: bool = True
     """Whether each site also trains alone, for its own page. This doubles the training time."""
-    device: Annotated[str, AnyCase] = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    device: Device = "auto"
     """`auto`, `cpu`, `cuda` or `cuda:N`."""
     workers: int | None = Field(default=None, ge=1, le=MAX_SITES)
     """Processes that share the sites. Left out: one a core, or none for a job of a few seconds."""
@@ -284,6 +285,9 @@ class Study(Section):
     @property
     def sites_per_round(self) -> int:
         return max(self.aggregation.min_sites, round(self.training.fraction * len(self.sites)))
+
+    def starting_from(self, weights: Path) -> Self:
+        return self.model_copy(update={"model": self.model.model_copy(update={"weights": weights})})
 
     def digest(self) -> str:
         """A hash of the settings that all parties share. Who takes part is the roster's affair."""

@@ -38,6 +38,10 @@ def study_text(study: Study, left_out: Mapping[str, str]) -> str:
     return "\n".join(lines) + "\n"
 
 
+def section_text(section: Section) -> str:
+    return "\n".join(_settings(section, list(type(section).model_fields))) + "\n"
+
+
 def _settings(section: Section, names: Sequence[str]) -> Iterator[str]:
     for name, field in type(section).model_fields.items():
         if name in names and getattr(section, name) is not None:
@@ -66,6 +70,8 @@ def _pair(name: str, value: Any) -> str:
 
 
 def toml_value(value: Any) -> str:
+    if isinstance(value, Section):
+        return toml_value(value.model_dump(exclude_defaults=True))
     if isinstance(value, Mapping):
         return f"{{ {', '.join(_pair(name, item) for name, item in value.items())} }}"
     if isinstance(value, list | tuple):
