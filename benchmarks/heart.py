@@ -9,12 +9,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from studies import scratch, spread
+from studies import heart_study, scratch, spread
 
 import silomark
 from silomark.data.splitting import split
-
-COLUMNS = "age,sex,cp,trestbps,chol,fbs,restecg,thalach,exang,oldpeak,slope,ca,thal,num"
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", type=Path, help="holds the four processed.*.data files")
@@ -40,16 +38,9 @@ def pooled_regression(study):
 
 results = []
 with scratch() as folder:
-    silomark.init(
-        [options.folder],
-        folder / "study.toml",
-        label="num",
-        columns=COLUMNS.split(","),
-        positive=[1, 2, 3, 4],
-        missing_in={"chol": [0]},
-    )
+    heart = heart_study(options.folder, folder)
     for seed in range(options.seeds):
-        study = silomark.load_study(folder / "study.toml").model_copy(update={"seed": seed})
+        study = heart.model_copy(update={"seed": seed})
         report = silomark.train(study, folder / str(seed))
         assert report.verdict.marked
         ours = report.accuracy, report.metrics.auc, report.wdr, report.verdict.score, report.seconds

@@ -13,6 +13,10 @@ import silomark
 from silomark.data.arrays import read_idx
 from silomark.study.settings import DataSettings
 
+HEART_COLUMNS = [
+    *("age", "sex", "cp", "trestbps", "chol", "fbs", "restecg", "thalach", "exang", "oldpeak"),
+    *("slope", "ca", "thal", "num"),
+]
 _PEAK_OF = """
 import resource, subprocess, sys
 subprocess.run(sys.argv[1:], capture_output=True, check=True)
@@ -48,6 +52,13 @@ def study(sites, *, training=None, **settings):
     return silomark.parse_study(
         {"owner": "Benchmark", "sites": sites, "training": training, **settings}
     )
+
+
+def heart_study(data, folder):
+    """What `init` makes of the four UCI files."""
+    options = {"columns": HEART_COLUMNS, "positive": [1, 2, 3, 4], "missing_in": {"chol": [0]}}
+    silomark.init([data], folder / "heart.toml", label="num", **options)
+    return silomark.load_study(folder / "heart.toml")
 
 
 def run(out, sites, **settings):

@@ -3,9 +3,10 @@
 import os
 import secrets
 import shutil
+import signal
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 HOST = "10.77.0.1"
 COORDINATOR = "coordinator"
@@ -34,6 +35,7 @@ class Network:
             (folder / party).mkdir(exist_ok=True)
             ip("netns", "add", space)
             cleanup.callback(ip, "netns", "delete", space)
+            cleanup.callback(self._end_all, party)
             ip("-n", space, "link", "set", "lo", "up")
         hub = self.spaces[COORDINATOR]
         ip("-n", hub, "address", "add", f"{HOST}/32", "dev", "lo")
@@ -68,6 +70,12 @@ class Network:
         self._cleanup.callback(process.kill)
         return process
 
+    def _end_all(self, party):
+        """Whatever runs in this namespace of ours was started from here."""
+        for process in self.processes(party):
+            with suppress(ProcessLookupError):
+                os.kill(process, signal.SIGKILL)
+
     def run(self, parties, line, code=0, **variables):
         """Run the line at these parties at once, and return what each printed."""
         processes = {party: self.start(party, line, **variables) for party in parties}
@@ -89,8 +97,8 @@ def network(folder, sites):
         yield Network(folder, sites, cleanup)
 
 
-def until(condition, seconds=180):
+def until(condition, seconds=180, pause=0.003):
     ends = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < ends, "waited in vain"
-        time.sleep(0.003)
+        time.sleep(pause)
