@@ -1,7 +1,5 @@
 """Real coordinators and sites that skip training, so that only the protocol is timed."""
 
-from types import SimpleNamespace
-
 from studies import study
 
 from silomark.federation.plan import Plan
@@ -13,7 +11,7 @@ from silomark.watermark.keygen import new_key
 
 
 class IdleLearner:
-    holding = SimpleNamespace(train=range(100))
+    rows = 100
 
     def __init__(self, site, weights):
         self.site, self._weights = site, weights
@@ -21,10 +19,10 @@ class IdleLearner:
     def weights(self):
         return self._weights
 
-    def test(self, tally):
+    def released_counts(self, tally, final):
         return [0] * tally.length
 
-    def summarise(self, tally, counts):
+    def pooled_metrics(self, tally, counts, final):
         return Metrics()
 
     adopt = load = train = lambda self, _: None

@@ -7,17 +7,16 @@ import shutil
 
 import pytest
 from helpers import ROOT, blocks, cli, write_heart
-from pydantic import BaseModel
 
-from silomark.study.settings import Study
+from silomark.study.settings import Study, subsection
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def reference_rows(section=Study, prefix=""):
     for name, field in section.model_fields.items():
-        if isinstance(field.default, BaseModel):
-            yield from reference_rows(type(field.default), f"{prefix}{name}.")
+        if nested := subsection(field):
+            yield from reference_rows(nested, f"{prefix}{name}.")
             continue
         unset = field.is_required() or field.default in (None, (), {})
         default = "" if unset else f"`{json.dumps(field.default)}`"

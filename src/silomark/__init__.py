@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from silomark.aggregation.sharing.bgw import Committee
     from silomark.analysis.results import Statistics
     from silomark.errors import SilomarkError
-    from silomark.jobs.computing import compute_jointly, secure_mean, secure_sum
+    from silomark.jobs.budgeting import budget, ledger
+    from silomark.jobs.computing import compute_jointly, fit_across, secure_mean, secure_sum
     from silomark.jobs.demonstrating import demo
     from silomark.jobs.deployed.attending import site_status, start_site
     from silomark.jobs.deployed.convening import approve_sites, open_study, remove_site
@@ -21,10 +22,12 @@ if TYPE_CHECKING:
     from silomark.jobs.keys import export_judge_key, inspect_key, protect_key
     from silomark.jobs.marking import create_key, load_weights, mark
     from silomark.jobs.predicting import evaluate, predict
+    from silomark.jobs.privatizing import privatize
     from silomark.jobs.rehearsing import dry_run
     from silomark.jobs.running import train, train_module
     from silomark.jobs.stressing import stress
     from silomark.jobs.surveying import stats
+    from silomark.privacy.mechanisms import exponential, gaussian, laplace
     from silomark.report.results import RunReport
     from silomark.study.loading import load_study, parse_study
     from silomark.watermark.key import OwnerKey
@@ -41,7 +44,8 @@ _HOMES = {
     "aggregation.sharing.bgw": ("Committee",),
     "analysis.results": ("Statistics",),
     "errors": ("SilomarkError",),
-    "jobs.computing": ("compute_jointly", "secure_mean", "secure_sum"),
+    "jobs.budgeting": ("budget", "ledger"),
+    "jobs.computing": ("compute_jointly", "fit_across", "secure_mean", "secure_sum"),
     "jobs.demonstrating": ("demo",),
     "jobs.deployed.attending": ("site_status", "start_site"),
     "jobs.deployed.convening": ("approve_sites", "open_study", "remove_site"),
@@ -53,10 +57,12 @@ _HOMES = {
     "jobs.keys": ("export_judge_key", "inspect_key", "protect_key"),
     "jobs.marking": ("create_key", "load_weights", "mark"),
     "jobs.predicting": ("evaluate", "predict"),
+    "jobs.privatizing": ("privatize",),
     "jobs.rehearsing": ("dry_run",),
     "jobs.running": ("train", "train_module"),
     "jobs.stressing": ("stress",),
     "jobs.surveying": ("stats",),
+    "privacy.mechanisms": ("exponential", "gaussian", "laplace"),
     "report.results": ("RunReport",),
     "study.loading": ("load_study", "parse_study"),
     "watermark.key": ("OwnerKey",),
@@ -75,6 +81,7 @@ __all__ = [
     "Verdict",
     "accept_study",
     "approve_sites",
+    "budget",
     "compute_jointly",
     "coordinator_status",
     "create_key",
@@ -83,10 +90,15 @@ __all__ = [
     "dry_run",
     "encrypt",
     "evaluate",
+    "exponential",
     "export_judge_key",
+    "fit_across",
+    "gaussian",
     "init",
     "inspect_key",
     "join_study",
+    "laplace",
+    "ledger",
     "load_key",
     "load_study",
     "load_weights",
@@ -95,6 +107,7 @@ __all__ = [
     "open_study",
     "parse_study",
     "predict",
+    "privatize",
     "protect_key",
     "remove_site",
     "save_key",

@@ -44,6 +44,10 @@ class NetworkError(SilomarkError):
     """The engine between machines cannot be set up or started."""
 
 
+class PrivacyError(SilomarkError):
+    """A privacy guarantee cannot be given as asked, or a budget is spent."""
+
+
 def nearest(name: str, known: Iterable[str]) -> str:
     """Return a sentence that suggests the closest known name, or nothing."""
     by_fold = {option.casefold(): option for option in known}

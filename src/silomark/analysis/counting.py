@@ -26,7 +26,7 @@ def round_step(size: float) -> float:
     )
 
 
-def _multiples(counts: Array, step: float) -> Array:
+def multiples(counts: Array, step: float) -> Array:
     """Rounded in decimal, so that 3 steps of 0.1 are the 0.3 that a file holds."""
     return np.array([float(f"{count * step:.15g}") for count in counts.tolist()])
 
@@ -47,13 +47,13 @@ def quantiles(
     low = np.floor((pooled.means - _REACH * deviations) / steps)[:, None] - 1 + 0 * ranks
     high = np.ceil((pooled.means + _REACH * deviations) / steps)[:, None] + 0 * ranks
     while (is_open := shown & (low < (middle := (low + high) // 2)) & (middle < high)).any():
-        limits = [_multiples(*pair) for pair in zip(middle, steps, strict=True)]
+        limits = [multiples(*pair) for pair in zip(middle, steps, strict=True)]
         reached = (yield np.array(_at_most(ordered, limits)) * is_open) >= ranks
         high = np.where(is_open & reached, middle, high)
         low = np.where(is_open & ~reached, middle, low)
     return [
         (
-            dict(zip(map("{:.0%}".format, SHARES[keep]), _multiples(row[keep], step), strict=True)),
+            dict(zip(map("{:.0%}".format, SHARES[keep]), multiples(row[keep], step), strict=True)),
             step,
         )
         for row, keep, step in zip(high, shown, steps, strict=True)
@@ -67,7 +67,7 @@ def histograms(
     for count, mean, deviation in zip(*pooled[:2], np.sqrt(pooled.variances), strict=True):
         step, reach = round_step(0.75 * deviation or 1), 2.5 * deviation * (count >= smallest)
         places = np.arange((mean - reach) // step + 1, (mean + reach) // step + 1)
-        edges.append(_multiples(places, step))
+        edges.append(multiples(places, step))
     below = yield np.concatenate([*_at_most(ordered, edges), [0]])
     found, start = [], 0
     for cuts, total in zip(edges, pooled.counts, strict=True):

@@ -65,6 +65,8 @@ class Statistics(BaseModel):
     mode: str
     sites: list[str]
     smallest_cell: int
+    epsilon: float | None
+    """Under privacy, noise takes the place of `smallest_cell`."""
     rows: int
     label: str
     classes: list[str]

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import silomark
-from silomark.cli import coordinator, keys, marks, models, site, statistics, studies
+from silomark.cli import coordinator, keys, marks, models, privacy, site, statistics, studies
 from silomark.cli.output import exiting_cleanly
 
 app = typer.Typer(
@@ -27,6 +27,9 @@ for command in (
     marks.verify,
     marks.trace,
     marks.stress,
+    privacy.budget,
+    privacy.ledger,
+    privacy.privatize,
 ):
     app.command()(exiting_cleanly(command))
 

@@ -24,6 +24,7 @@ def run_summary(report: "silomark.RunReport", out: Path) -> list[str]:
         f"{report.mode}: {report.rounds} rounds in {duration(report.seconds)}.",
         f"Each round a site sent {size(report.bytes_up)} and received {size(report.bytes_down)}.",
         f"On {report.metrics.rows:,} held-out rows: {results or 'nothing to report'}.",
+        *filter(None, [report.guarantee]),
         f"Report: {out / 'report.html'}",
     ]
 

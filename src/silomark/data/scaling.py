@@ -75,6 +75,8 @@ class Scaling(Section):
     gain: tuple[float, ...]
     target_mean: float = 0.0
     target_deviation: float = 1.0
+    limit: float | None = None
+    """Scaled inputs are cut to this, where the scaling itself is noisy."""
 
     @classmethod
     def from_moments(cls, sums: Sequence[int], schema: Schema) -> Self:
@@ -103,7 +105,7 @@ class Scaling(Section):
         mean, gain = self._arrays.reshape(2, -1, *[1] * (x.ndim - 2))
         scaled: Array = ((x - mean) * gain).astype(np.float32, order="C")
         scaled[np.isnan(scaled)] = 0
-        return scaled
+        return scaled if self.limit is None else scaled.clip(-self.limit, self.limit)
 
     def targets(self, y: Array) -> Array:
         scaled: Array = ((y - self.target_mean) / self.target_deviation).astype(np.float32)

@@ -13,6 +13,12 @@ def site_generator(seed: int, site: str, *purpose: int) -> np.random.Generator:
     return np.random.default_rng([seed, name, *purpose])
 
 
+def units_of(patients: Array) -> tuple[Array, Array]:
+    """For each row, its patient's number from 0, and the row's share of that patient."""
+    _, units, sizes = np.unique(patients, return_inverse=True, return_counts=True)
+    return units, 1 / sizes[units]
+
+
 def split(
     rows: int, patients: Array | None, *, share: float, seed: int, site: str
 ) -> tuple[Array, Array]:

@@ -75,7 +75,7 @@ class Coordinator:
         )
         self._link = Link(transport, self.progress.costs, self._watch)
         self._convener = Convener(
-            self._study.aggregation,
+            self._study.summing,
             plan.roster,
             self._link,
             quorum=self._duties.quorum,

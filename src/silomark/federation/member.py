@@ -44,7 +44,7 @@ class Member(ABC):
         self._sides: dict[str, SiteSide] = {}
         self._steps: Steps | None = None
         self.watch = Stopwatch()
-        self.is_closed = False
+        self.is_closed, self.tells_timings = False, True
 
     @abstractmethod
     def answer(self, request: Header, frames: Iterator[bytes]) -> Iterable[bytes]:
@@ -69,7 +69,7 @@ class Member(ABC):
             expect_end(frames)
         yield ticket.frame()
         yield from self.watch.stream("upload", reply)
-        yield messages.Spent(seconds=self.watch.collect()).frame()
+        yield messages.Spent(seconds=self.watch.collect() if self.tells_timings else {}).frame()
 
     def _answer(self, request: Header, frames: Iterator[bytes]) -> Iterable[bytes]:
         match request:

@@ -19,7 +19,11 @@ class Plan:
     """0 for a regression."""
 
     def tally(self, *, final: bool) -> Tally:
-        return Tally.with_auc(self.classes) if final else Tally(self.classes)
+        return (
+            Tally.with_auc(self.classes)
+            if final and not self.study.privacy
+            else Tally(self.classes)
+        )
 
     def test_counts(self, *, final: bool) -> Integers:
         return Integers(self.tally(final=final).length, TALLY_BITS)

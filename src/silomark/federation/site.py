@@ -16,7 +16,7 @@ from silomark.federation.plan import Plan
 from silomark.federation.vault import Vault
 from silomark.models.weights import Weights
 from silomark.training.learner import Learner
-from silomark.training.metrics import Metrics
+from silomark.training.metrics import Metrics, Tally
 from silomark.wire import Header, expect_end
 
 _log = logging.getLogger(__name__)
@@ -59,8 +59,8 @@ class Site(Member):
         hold: Callable[[Weights], Weights] = copied,
     ) -> None:
         """`hold` puts an update aside, since the learner's model may be another site's too."""
-        rows, roster = len(learner.holding.train), plan.roster
-        super().__init__(learner.site, rows, plan.study.aggregation, roster, vault)
+        super().__init__(learner.site, learner.rows, plan.study.summing, plan.roster, vault)
+        self.tells_timings = plan.study.privacy is None  # They would show each batch's size.
         self._plan, self._learner, self._start = plan, learner, start
         self._keep, self._hold = keep, hold
         self._brief: messages.Brief | None = None
@@ -88,8 +88,10 @@ class Site(Member):
                 return [self._finish(self._receive(frames)).frame()]
             case messages.Reveal(final=final) if self._brief:
                 counts = self._plan.test_counts(final=final).open(self.side_for(frames), frames)
-                metrics = self._learner.summarise(self._plan.tally(final=final), counts)
-                return [messages.Pooled(metrics=metrics if final else metrics.headline()).frame()]
+                metrics = self._learner.pooled_metrics(
+                    self._plan.tally(final=final), counts, final=final
+                )
+                return [messages.Pooled(metrics=metrics).frame()]
         raise ProtocolError("The coordinator sent a message out of turn. It was not used.")
 
     def close(self) -> None:
@@ -117,7 +119,7 @@ class Site(Member):
         with self.watch.phase("test"):
             pilot = self._brief.pilot if self._brief else None
             tested = messages.Tested(pilot=pilot.read(weights) if pilot else None)
-            return self._learner.test(self._plan.tally(final=final)), tested
+            return self._learner.released_counts(self._plan.tally(final=final), final=final), tested
 
     def _train(self, number: int, weights: Weights) -> messages.Tested:
         label, layout = messages.round_label(number), self._plan.layout
@@ -139,9 +141,10 @@ class Site(Member):
 
     def _finish(self, weights: Weights) -> messages.Tested:
         if self._ready is None or self._ready.label != messages.FINAL:
-            settings, tally = self._plan.study.training, self._plan.tally(final=True)
+            settings, tally = self._plan.study.training, Tally.with_auc(self._plan.classes)
             counts, tested = self._test(weights, final=True)
-            together, alone = self._learner.summarise(tally, counts), None
+            own = self._learner.test(tally) if self._plan.study.privacy else counts
+            together, alone = self._learner.summarise(tally, own), None
             if settings.compare_alone and together.rows:
                 # A site that diverges alone still gets its copy.
                 with self.watch.phase("compare"), suppress(ModelError):

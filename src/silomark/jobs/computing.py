@@ -1,12 +1,14 @@
 """Secure sums from Python, for apps that build their own joint computations."""
 
+import copy
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from silomark.engines.local import local_engine
+from silomark.errors import PrivacyError
 from silomark.federation.costs import Costs, Stopwatch
 from silomark.federation.joint import JointSite, Program, Result, convene
 from silomark.federation.link import Link
@@ -14,7 +16,11 @@ from silomark.federation.vault import Vault, roster_of
 from silomark.models.weights import Array
 from silomark.study.loading import parse_study
 
+if TYPE_CHECKING:
+    from silomark.estimators.base import FromSums
+
 Data = TypeVar("Data")
+Fitted = TypeVar("Fitted", bound="FromSums")
 
 
 def compute_jointly(
@@ -43,6 +49,30 @@ def compute_jointly(
     with local_engine(sites, workers=1) as transport:
         convene(study.aggregation, roster, Link(transport, Costs(), Stopwatch()))
     return next(iter(sites.values())).result
+
+
+def fit_across(
+    estimator: Fitted,
+    data: Mapping[str, tuple[ArrayLike, ...]],
+    *,
+    mode: str = "masked",
+    min_sites: int = 3,
+) -> Fitted:
+    """Fit a copy of a private estimator on each site's `(X, y)` or `(X,)` together.
+
+    Every site adds the whole of the noise, so its epsilon rests on nobody else.
+    """
+    if not hasattr(estimator, "fitting"):
+        raise PrivacyError(
+            "Only estimators that are built on sums fit across sites: LinearRegression, "
+            "GaussianNB, KMeans and GaussianMixture. For others, train a study under [privacy]."
+        )
+
+    def program(own: tuple[ArrayLike, ...]) -> Program[Fitted]:
+        x, y, *_ = *own, None
+        return copy.deepcopy(estimator).fitting(x, y, len(data))
+
+    return compute_jointly(program, data, mode=mode, min_sites=min_sites)
 
 
 def secure_sum(

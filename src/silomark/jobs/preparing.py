@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -20,15 +20,24 @@ from silomark.errors import ModelError, StudyError
 from silomark.federation.plan import Plan
 from silomark.files import StrPath
 from silomark.identity import Roster
-from silomark.models.building import freeze, load_start, starting_model, travelling
+from silomark.models.building import (
+    freeze,
+    is_frozen_norm,
+    load_start,
+    make_private,
+    starting_model,
+    travelling,
+)
 from silomark.models.layout import Layout
 from silomark.models.weights import Weights, read_model
+from silomark.privacy.histograms import BINS, PrivateScaling
 from silomark.study.loading import load_study
-from silomark.study.settings import BUILT_IN_MODELS, Study, default_kind
+from silomark.study.settings import BUILT_IN_MODELS, PrivacySettings, Study, default_kind
 from silomark.training.card import ModelCard
 from silomark.training.holdings import DatasetHolding, Holding, RowHolding, collate, dataset_length
 from silomark.training.learner import Learner, stated_class_weights, statistics_count
 from silomark.training.loop import choose_device
+from silomark.training.metrics import TALLY_BITS
 from silomark.watermark.key import OwnerKey
 from silomark.watermark.keygen import (
     MIN_WEIGHTS,
@@ -37,6 +46,9 @@ from silomark.watermark.keygen import (
     projection_tensor,
     refuse_untraceable,
 )
+
+if TYPE_CHECKING:
+    from silomark.privacy.learner import PrivateLearner
 
 
 @dataclass(repr=False)
@@ -62,6 +74,11 @@ class Prepared:
     def learner(self, site: str) -> Learner:
         return Learner(site, self.study, self.model, self.holdings[site])
 
+    def private_learner(self, site: str, privacy: PrivacySettings) -> "PrivateLearner":
+        from silomark.privacy.learner import PrivateLearner  # Opacus is slow to import.
+
+        return PrivateLearner(site, self.study, self.model, self.holdings[site], privacy)
+
     def new_key(self) -> OwnerKey | None:
         study = self.study
         if not study.watermark.enabled:
@@ -78,8 +95,11 @@ class Prepared:
         if mark.enabled and mark.method == "projection":
             sizes = {name: self.start[name].size for name in layout.matrices}
             layout = layout.projecting(projection_tensor(sizes, mark.projection))
-        count = statistics_count(self.schema, self.study.training)
-        statistics = Integers(count, MOMENT_BITS) if count else None
+        count, bits = statistics_count(self.schema, self.study.training), MOMENT_BITS
+        if privacy := self.study.privacy:
+            columns = len(PrivateScaling(self.schema, privacy.bounds).unknown)
+            count, bits = columns and 1 + columns * BINS, TALLY_BITS
+        statistics = Integers(count, bits) if count else None
         return Plan(self.study, roster, layout, statistics, len(self.schema.answers))
 
 
@@ -163,11 +183,20 @@ def _prepare(
         )
     fresh = load_start(model, study.model.weights) if study.model.weights else []
     frozen = freeze(model, study.model.frozen)
+    if study.privacy:
+        frozen |= make_private(model)
+        PrivateScaling(schema, study.privacy.bounds)  # Refuses bounds that fit no column.
     start = {name: array.copy() for name, array in read_model(model)[0].items()}
     layout = travelling(_in_full_precision(model), frozen)
     layout = replace(layout, weight_limit=study.aggregation.weight_limit)
     layout.check(start)
     notes = [f"{' and '.join(fresh)} start afresh."] if fresh else []
+    if study.privacy and study.privacy.level == "record":
+        from silomark.privacy.sgd import try_out
+
+        try_out(model, schema, example)
+    if study.privacy and any(map(is_frozen_norm, model.modules())):
+        notes.append("Under privacy, BatchNorm keeps its starting statistics.")
     if study.watermark.enabled and study.watermark.fingerprints:
         study = _fitted_to_size(study, sum(start[name].size for name in layout.matrices), notes)
     return Prepared(study, schema, holdings, model, kind, start, layout, notes)

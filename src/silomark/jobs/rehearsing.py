@@ -17,9 +17,10 @@ from silomark.engines.local import cores
 from silomark.errors import ModelError
 from silomark.federation.plan import Plan
 from silomark.files import StrPath
+from silomark.jobs.accounts import check_budgets, learners_of
 from silomark.jobs.preparing import Prepared, prepare_study
 from silomark.models.weights import Weights
-from silomark.report.exposure import PROTECTION, exposure
+from silomark.report.exposure import PROTECTION, exposure, guarantee
 from silomark.study.settings import Study
 from silomark.training.loop import choose_device
 
@@ -97,7 +98,7 @@ def is_brief(seconds: float) -> bool:
 
 def _traffic(plan: Plan, start: Weights) -> tuple[int, int]:
     """The bytes that one site sends and receives in a round."""
-    settings, sites = plan.study.aggregation, plan.study.sites_per_round
+    settings, sites = plan.study.summing, plan.study.sites_per_round
     counts = plan.test_counts(final=False)
     parts = [(start, plan.layout), counts.part([0] * counts.count)]
     if settings.mode in ("masked", "shares"):
@@ -132,6 +133,16 @@ def dry_run(study: Study | StrPath) -> DryRun:
         + (", and one rounded pilot reading." if key and key.method == "additive" else "."),
         "Each round, in the clear, from one site: the pooled, rounded metrics.",
     ]
+    if study.privacy:
+        leaving = [
+            str(guarantee(study, bool(prepared.schema.data.patient_id))),
+            leaving[0],
+            f"Once, {how} and with noise: a histogram of each input that has no bounds.",
+            f"Each round, {how} and with noise: {prepared.layout.size:,} model values.",
+            "Each round, in the clear: any pilot reading, which depends on no row.",
+            f"At the end, {how} and with noise: its score on its test rows.",
+        ]
+    check_budgets(prepared, learners_of(prepared), {})
     return DryRun(
         sites={site: len(holding.train) for site, holding in prepared.holdings.items()},
         task=str(prepared.schema.data.task),
@@ -139,7 +150,10 @@ def dry_run(study: Study | StrPath) -> DryRun:
         parameters=prepared.parameters,
         leaves_each_site=leaving,
         exposure=exposure(
-            study.aggregation.mode, key.method if key else None, study.sites_per_round
+            study.aggregation.mode,
+            key.method if key else None,
+            study.sites_per_round,
+            private=bool(study.privacy),
         ),
         bytes_up=bytes_up,
         bytes_down=bytes_down,

@@ -12,7 +12,15 @@ from silomark.files import exclusive, explained, read_bounded, sweep_partials, w
 from silomark.jobs.keys import remember_recipients
 from silomark.watermark.key import OwnerKey
 
-_SITE_FILES = ("inputs.sha256", "site.key", "model.safetensors", "report.html", "report.json")
+RELEASED = "released.safetensors"
+_SITE_FILES = (
+    "inputs.sha256",
+    "site.key",
+    RELEASED,
+    "model.safetensors",
+    "report.html",
+    "report.json",
+)
 
 
 @dataclass(frozen=True)
@@ -111,5 +119,10 @@ class RunFolder:
 
     def forget_secrets(self) -> None:
         """Once the common key is gone, no recorded message can ever be opened."""
-        for path in (self.checkpoint, self.fixed, *self._at_sites("site.key")):
+        for path in (
+            self.checkpoint,
+            self.fixed,
+            *self._at_sites("site.key"),
+            *self._at_sites(RELEASED),
+        ):
             path.unlink(missing_ok=True)

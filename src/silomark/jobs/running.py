@@ -21,6 +21,7 @@ from silomark.federation.coordinator import Coordinator
 from silomark.federation.site import Site, copied
 from silomark.federation.vault import Vault, roster_of
 from silomark.files import StrPath, explained, write_atomic
+from silomark.jobs.accounts import check_budgets, learners_of, ledger_of, open_account
 from silomark.jobs.preparing import Prepared, prepare_module, prepare_study
 from silomark.jobs.rehearsing import (
     choose_workers,
@@ -32,9 +33,10 @@ from silomark.jobs.run_folder import RunFolder
 from silomark.jobs.site_outputs import SiteOutputs
 from silomark.jobs.summarising import read_report, summarise, write_report
 from silomark.models.weights import Weights, read_model, to_state_dict, write_model
-from silomark.report.results import RunReport
+from silomark.report.results import RunReport, SiteReport
 from silomark.study.loading import parse_study
 from silomark.study.settings import Study
+from silomark.training.learner import Learner
 from silomark.watermark.key import OwnerKey
 from silomark.watermark.key_file import as_key, load_key, save_key
 from silomark.watermark.verdict import judge
@@ -98,7 +100,9 @@ def _run(
         folder.refuse_used()
     # Everything that can be refused is refused before the folder is touched.
     prepared = prepare()
-    seconds = serial_seconds(prepared)
+    seconds, learners = serial_seconds(prepared), learners_of(prepared)
+    if force or not folder.report.exists():
+        check_budgets(prepared, learners, {} if force else _earlier_runs(folder, prepared.study))
     key = prepared.new_key()
     if given_key is not None:
         key = _fitting(as_key(given_key), key)
@@ -110,14 +114,21 @@ def _run(
         folder.pin_inputs(_input_digests(prepared))
         if not folder.report.exists():
             key = settle_start_and_key(folder, prepared, key)
-            progress = _federate(folder, prepared, key, seconds, on_round)
-            copy = read_model(folder.model(next(iter(prepared.study.sites))))[0]
+            progress = _federate(folder, prepared, learners, key, seconds, on_round)
+            first = next(iter(prepared.study.sites))
+            copy, own = read_model(folder.model(first))[0], folder.site(first) / "report.json"
+            prepared.warnings += SiteReport.model_validate_json(own.read_bytes()).warnings
             verdict = judge(copy, key) if key else None
             write_report(
                 folder, summarise(prepared, key, progress, perf_counter() - began, verdict)
             )
         folder.forget_secrets()
         return read_report(folder)
+
+
+def _earlier_runs(folder: RunFolder, study: Study) -> dict[str, Vault]:
+    paths = {site: folder.site_key(site) for site in study.sites}
+    return {site: Vault(path) for site, path in paths.items() if path.exists()}
 
 
 def _fitting(given: OwnerKey, fresh: OwnerKey | None) -> OwnerKey:
@@ -166,6 +177,7 @@ def settle_start_and_key(
 def _federate(
     folder: RunFolder,
     prepared: Prepared,
+    learners: dict[str, Learner],
     key: OwnerKey | None,
     seconds: float,
     on_round: OnRound | None,
@@ -173,10 +185,12 @@ def _federate(
     study, keep = prepared.study, SiteOutputs(folder.site, prepared.kind, prepared.start)
     vaults = {site: Vault(folder.site_key(site)) for site in study.sites}
     plan = prepared.plan(roster_of(study.digest(), vaults))
+    for site, learner in learners.items():
+        open_account(learner, ledger_of(prepared, site), vaults[site], folder.site(site))
     hold = copied if len(study.sites) * plan.layout.size <= _MOST_VALUES_IN_MEMORY else _spilled
     largest_first = sorted(study.sites, key=lambda site: -len(prepared.holdings[site].train))
     sites = {
-        site: Site(plan, vaults[site], prepared.learner(site), prepared.start, keep, hold)
+        site: Site(plan, vaults[site], learners[site], prepared.start, keep, hold)
         for site in largest_first
     }
     workers = choose_workers(study, seconds)

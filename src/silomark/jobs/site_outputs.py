@@ -36,6 +36,11 @@ class SiteOutputs:
             alone=outcome.alone,
             missing=learner.holding.missing,
             commitment=outcome.commitment,
+            warnings=[
+                f"The privacy noise hid the scale of {', '.join(learner.unscaled)}. Give 'bounds' "
+                "under [privacy], or raise epsilon."
+            ]
+            * bool(learner.unscaled),
         )
         write_atomic(folder / "report.json", report.model_dump_json(indent=1).encode())
         write_atomic(folder / "report.html", site_page(report).encode())

@@ -7,6 +7,7 @@ from pathlib import Path
 from silomark.attacks import anyone, insider
 from silomark.attacks.replaying import accomplices, replay
 from silomark.attacks.thief import Attack, Thief
+from silomark.data.scaling import Scaling
 from silomark.errors import ModelError, StudyError
 from silomark.files import StrPath, refuse_existing, write_atomic
 from silomark.jobs.judging import reference_for
@@ -17,6 +18,7 @@ from silomark.models.weights import ModelLike, Weights, digest
 from silomark.report.pages import stress_page
 from silomark.report.results import AttackResult, StressReport
 from silomark.study.settings import Study
+from silomark.training.card import ModelCard
 from silomark.training.importance import important, sensitivities
 from silomark.training.learner import Learner
 from silomark.training.metrics import Tally
@@ -50,8 +52,11 @@ def stress(
     start = stored.weights if stored else None
     if start is None and digest(prepared.start) == opened.start_model:
         start = prepared.start
+    copy = open_model(model)
+    # A private study's scaling is noisy, and cannot be worked out again.
+    scaling = ModelCard.read(copy.metadata, "The copy").scaling if prepared.study.privacy else None
     with one_thread() if prepared.parameters < _SMALL_MODEL else nullcontext():
-        bench = _Bench(prepared, open_model(model).weights, opened, start)
+        bench = _Bench(prepared, copy.weights, opened, start, scaling)
         grid, results = bench.grid(), []
         for attack in grid:
             results.append(bench.outcome(attack))
@@ -73,7 +78,12 @@ def stress(
 
 class _Bench:
     def __init__(
-        self, prepared: Prepared, stolen: Weights, key: OwnerKey, start: Weights | None
+        self,
+        prepared: Prepared,
+        stolen: Weights,
+        key: OwnerKey,
+        start: Weights | None,
+        scaling: Scaling | None,
     ) -> None:
         if {n: a.shape for n, a in stolen.items()} != {
             n: a.shape for n, a in prepared.start.items()
@@ -90,6 +100,7 @@ class _Bench:
         pooled = _summed([learner.statistics() for learner in self._learners.values()])
         for learner in self._learners.values():
             learner.adopt(pooled)
+            learner.scaling = scaling or learner.scaling
         traced = Scores(Suspect(stolen, key).views(), key).accused() if key.recipients else []
         self.leakers = [found.recipient for found in traced]
         sites = [site for site in self.leakers if site in self._learners] or list(self._learners)
@@ -103,8 +114,9 @@ class _Bench:
     def grid(self) -> list[Attack]:
         grid = [Attack("None", "the copy as it is", lambda: self._stolen)]
         grid += anyone.attacks(self.thief, self._stolen)
-        # Insiders need the very study that made the key, to be run again.
-        if self._start is None or self._key.study != self._prepared.study.digest():
+        # Insiders need the very study that made the key, to be run again. Noise cannot be.
+        study = self._prepared.study
+        if self._start is None or self._key.study != study.digest() or study.privacy:
             return grid
         rerun = self._prepared.plan(), self._learners, self._start, self._key, self.thief
         hoard = replay(*rerun, cheating=False)

@@ -5,6 +5,7 @@ from silomark.federation.checkpoint import Progress
 from silomark.files import read_bounded, write_atomic
 from silomark.jobs.preparing import Prepared
 from silomark.jobs.run_folder import RunFolder
+from silomark.report.exposure import guarantee
 from silomark.report.pages import run_page
 from silomark.report.results import RunReport
 from silomark.watermark.additive import WEAK_SCORE
@@ -33,6 +34,8 @@ def summarise(
         parameters=prepared.parameters,
         bytes_up=summing.bytes_up // progress.uploads,
         bytes_down=progress.download_bytes + summing.bytes_down // progress.uploads,
+        epsilon=study.privacy.epsilon if study.privacy else None,
+        guarantee=guarantee(study, bool(prepared.schema.data.patient_id)),
         mode=study.aggregation.mode,
         model=prepared.kind or type(prepared.model).__name__,
         task=str(prepared.schema.data.task),

@@ -1,19 +1,29 @@
 """Joint statistics on a study's tables."""
 
+import secrets
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from silomark.analysis.columns import Columns
+from silomark.analysis.noisy import noisy_survey
 from silomark.analysis.results import Statistics
 from silomark.analysis.survey import MAX_TERMS, Question, survey
 from silomark.data.cells import column_key
+from silomark.data.schema import Rows
 from silomark.data.sites import read_sites
+from silomark.data.splitting import units_of
 from silomark.errors import StudyError, nearest
+from silomark.federation.joint import Program
 from silomark.files import StrPath, refuse_existing, write_atomic
 from silomark.jobs.computing import compute_jointly
+from silomark.privacy.events import Event
+from silomark.privacy.ledger import Entry, Ledger, Unit, ledger_path
+from silomark.privacy.mechanisms import gaussian_multiplier
 from silomark.study.loading import load_study
-from silomark.study.settings import Study
+from silomark.study.settings import PrivacySettings, Study
 
 _LEAST_CELL = 3
 
@@ -43,19 +53,21 @@ def stats(
         raise StudyError(
             f"stats takes tables of up to {MAX_TERMS} columns. List fewer under [data.features]."
         )
-    columns = {site: Columns.of(rows.pop(site), schema) for site in study.sites}
-    numbers = [*next(iter(columns.values())).numbers]
-    outcome = _column(outcome or label, [*numbers, label], "The outcome is the label, or numbers.")
-    others = [name for name in names if name != outcome]
-    chosen = [
-        _column(name, others, "Predictors are other inputs.") for name in predictors or others
-    ]
-    findings = compute_jointly(
-        partial(survey, question=Question(outcome, [*dict.fromkeys(chosen)], smallest_cell)),
-        columns,
-        **study.aggregation.model_dump(include={"mode", "min_sites", "threshold"}),
-    )
-    if schema.data.patient_id:
+    columns = {site: Columns.of(rows[site], schema) for site in study.sites}
+    ledgers = {site: Ledger(ledger_path(study, site)) for site in study.sites}
+    if study.privacy is None:
+        for ledger in ledgers.values():
+            ledger.refuse_unprotected()
+        numbers = [*next(iter(columns.values())).numbers]
+        question = _question(outcome or label, predictors, names, [*numbers, label], smallest_cell)
+        programs = {site: survey(own, question) for site, own in columns.items()}
+    elif outcome or predictors:
+        raise StudyError("Under [privacy] there is no regression. Use silomark.estimators for one.")
+    else:
+        programs = _noisy_programs(study, study.privacy, columns, rows, ledgers)
+    settings = study.aggregation.model_dump(include={"mode", "min_sites", "threshold"})
+    findings = compute_jointly(lambda program: program, programs, **settings)
+    if schema.data.patient_id and not study.privacy:
         findings["notes"].append("Cells and tests count rows, and a patient may have several.")
     found = Statistics(
         owner=study.owner,
@@ -63,6 +75,7 @@ def stats(
         sites=[*study.sites],
         smallest_cell=smallest_cell,
         label=label,
+        epsilon=study.privacy.epsilon if study.privacy else None,
         **findings,
     )
     if report is not None:
@@ -70,6 +83,46 @@ def stats(
 
         write_atomic(Path(report), statistics_page(found).encode())
     return found
+
+
+def _noisy_programs(
+    study: Study,
+    privacy: PrivacySettings,
+    columns: dict[str, Columns],
+    rows: dict[str, Rows],
+    ledgers: dict[str, Ledger],
+) -> dict[str, Program[dict[str, Any]]]:
+    """Spends the study's epsilon once more at every site, or at none."""
+    multiplier, run = gaussian_multiplier(privacy.epsilon, privacy.delta), secrets.token_hex(16)
+    has_patients = next(iter(rows.values())).patients is not None
+    unit: Unit = "site" if privacy.level == "site" else "patient" if has_patients else "row"
+    events = (Event(noise_multiplier=multiplier),)
+    entry = Entry(purpose=f"stats: {study.owner}", unit=unit, events=events)
+    for ledger in ledgers.values():
+        ledger.allow(run, entry)
+    programs = {}
+    for site, own in rows.items():
+        ledgers[site].record(run, entry, 0, events)
+        names = own.patients if own.patients is not None else np.arange(len(own.x))
+        weights = units_of(0 * names if unit == "site" else names)[1]
+        share = study.honest_sites**-0.5 if unit == "site" else 1.0
+        programs[site] = noisy_survey(columns[site], weights, privacy.bounds, multiplier * share)
+    return programs
+
+
+def _question(
+    outcome: str,
+    predictors: Sequence[str] | None,
+    inputs: list[str],
+    outcomes: list[str],
+    smallest: int,
+) -> Question:
+    outcome = _column(outcome, outcomes, "The outcome is the label, or numbers.")
+    others = [name for name in inputs if name != outcome]
+    chosen = [
+        _column(name, others, "Predictors are other inputs.") for name in predictors or others
+    ]
+    return Question(outcome, [*dict.fromkeys(chosen)], smallest)
 
 
 def _column(name: str, known: Sequence[str], rule: str) -> str:

@@ -19,6 +19,7 @@ from silomark.models.zoo import built_in
 from silomark.study.settings import BUILT_IN_MODELS, ModelSettings, default_kind
 
 Builder = Callable[..., nn.Module]
+_KEEPS_STATISTICS = "_silomark_keeps_statistics"
 
 
 def build(
@@ -108,7 +109,21 @@ def is_frozen_norm(layer: nn.Module) -> bool:
     """Whether this is a frozen BatchNorm or the like, whose statistics then stay put too."""
     own = list(layer.parameters(recurse=False))
     tracks = getattr(layer, "track_running_stats", False)
-    return bool(tracks and own) and not any(parameter.requires_grad for parameter in own)
+    is_still = bool(own) and not any(parameter.requires_grad for parameter in own)
+    return bool(tracks) and (is_still or hasattr(layer, _KEEPS_STATISTICS))
+
+
+def make_private(model: nn.Module) -> set[str]:
+    """Ready a model for private training. Returns its buffers, which no clip or noise covers.
+
+    BatchNorm keeps its starting statistics, so that no row reaches another through them.
+    """
+    for layer in model.modules():
+        if getattr(layer, "inplace", False) is True:
+            layer.inplace = False  # type: ignore[assignment]
+        if getattr(layer, "track_running_stats", False):
+            setattr(layer, _KEEPS_STATISTICS, True)
+    return {name for name, _ in model.named_buffers(remove_duplicate=False)}
 
 
 def travelling(model: nn.Module, frozen: set[str]) -> Layout:

@@ -49,9 +49,11 @@ def _read_file(path: Path) -> tuple[Weights, dict[str, str]]:
         ) from None
 
 
-def write_model(path: Path, weights: Weights, metadata: Mapping[str, str]) -> None:
+def write_model(
+    path: Path, weights: Weights, metadata: Mapping[str, str], *, private: bool = False
+) -> None:
     packed = {name: np.asarray(array, order="C") for name, array in weights.items()}
-    write_atomic(path, safetensors.numpy.save(packed, dict(metadata) or None))
+    write_atomic(path, safetensors.numpy.save(packed, dict(metadata) or None), private=private)
 
 
 def _to_array(tensor: Any) -> Array:

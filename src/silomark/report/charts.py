@@ -1,8 +1,9 @@
 """The report's charts, as inline SVG. They hold numbers and fixed words only."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from statistics import NormalDist
 
 import matplotlib
@@ -12,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from silomark.errors import FileError
 from silomark.report.results import RunReport, StressReport
 from silomark.watermark.chance import FALSE_ALARM_RATE
 
@@ -27,7 +29,7 @@ def run_charts(report: RunReport) -> dict[str, Markup]:
         ("accuracy", "Accuracy") if report.task == "classification" else ("rmse", "RMSE")
     )
     points = [(r.round, v) for r in report.history if (v := getattr(r.metrics, metric)) is not None]
-    if points:
+    if len(points) > 1:
         with chart(drawn, "quality", "Round", title) as axes:
             axes.plot(*zip(*points, strict=True), color=BLUE, marker=".")
     if report.verdict is not None or report.method == "additive":
@@ -75,14 +77,30 @@ def stress_charts(report: StressReport) -> dict[str, Markup]:
     return drawn
 
 
-@contextmanager
-def chart(drawn: dict[str, Markup], name: str, across: str, up: str) -> Iterator[Axes]:
+def curve_file(points: Mapping[int, float], across: str, up: str, path: Path) -> bytes:
+    """One curve, in the form that the file's name asks for."""
+    if (form := path.suffix.lower()[1:]) not in ("png", "svg", "pdf"):
+        raise FileError(f"{path} must end in .png, .svg or .pdf. Rename it.")
+    figure, axes = _axes(across, up)
+    axes.plot(list(points), list(points.values()), color=BLUE)
+    content = io.BytesIO()
+    figure.savefig(content, format=form, dpi=150)
+    return content.getvalue()
+
+
+def _axes(across: str, up: str) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(5.2, 3.1))
     axes = figure.add_axes((0.14, 0.16, 0.83, 0.8), xlabel=across, ylabel=up)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     if across == "Round":
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+    return figure, axes
+
+
+@contextmanager
+def chart(drawn: dict[str, Markup], name: str, across: str, up: str) -> Iterator[Axes]:
+    figure, axes = _axes(across, up)
     yield axes
     text = io.StringIO()
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": name}):

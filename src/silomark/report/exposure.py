@@ -1,5 +1,7 @@
 """What each party can see, in words. The report and the dry run both show it."""
 
+from silomark.study.settings import Study
+
 PROTECTION = {
     "masked": "masked",
     "shares": "secret-shared",
@@ -8,7 +10,20 @@ PROTECTION = {
 }
 
 
-def exposure(mode: str, method: str | None, sites_per_round: int) -> dict[str, str]:
+def guarantee(study: Study, has_patients: bool) -> str | None:
+    if (privacy := study.privacy) is None:
+        return None
+    unit = "site" if privacy.level == "site" else "patient at a site" if has_patients else "row"
+    return (
+        f"Differentially private for each {unit}, at epsilon {privacy.epsilon:g} and delta "
+        f"{privacy.delta:g}. That covers the model, the scaling and the pooled metrics, which are "
+        "noisy. The schema and each site's numbers of rows and patients are taken as public."
+    )
+
+
+def exposure(
+    mode: str, method: str | None, sites_per_round: int, *, private: bool
+) -> dict[str, str]:
     """`method` is None without a watermark."""
     pilot = ", each site's one pilot reading a round" if method == "additive" else ""
     public = (
@@ -39,7 +54,11 @@ def exposure(mode: str, method: str | None, sites_per_round: int) -> dict[str, s
         "Each site": site,
         "The coordinator and one site together": together,
         "Whoever gets the model file": (
-            "The weights, the schema and the pooled means and deviations. A model can reveal "
-            "facts about its training rows: no differential privacy was applied."
+            "The weights, the schema and the pooled means and deviations. "
+            + (
+                "All are within the study's epsilon."
+                if private
+                else "Without differential privacy, a model can reveal facts about its rows."
+            )
         ),
     }

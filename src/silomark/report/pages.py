@@ -58,7 +58,9 @@ def run_page(report: RunReport) -> str:
         report=report,
         charts=run_charts(report),
         phases={_PHASES[p]: report.costs[p] for p in get_args(Phase) if p in report.costs},
-        exposure=exposure(report.mode, report.method, report.sites_per_round),
+        exposure=exposure(
+            report.mode, report.method, report.sites_per_round, private=report.epsilon is not None
+        ),
         protection=PROTECTION[report.mode],
     )
 

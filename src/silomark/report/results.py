@@ -24,8 +24,9 @@ class RunReport(BaseModel):
     bytes_up: int
     """For one site in one round."""
     bytes_down: int
-    epsilon: float | None = None
-    """Always None: this version has no differential privacy."""
+    epsilon: float | None
+    """Bounds all that one site released in this run. None without privacy."""
+    guarantee: str | None
     mode: str
     model: str
     task: str
@@ -64,6 +65,7 @@ class SiteReport(BaseModel):
     alone: Metrics | None
     missing: dict[str, int]
     commitment: str | None
+    warnings: list[str]
 
 
 class AttackResult(BaseModel):

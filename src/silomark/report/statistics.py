@@ -26,13 +26,16 @@ def statistics_page(found: Statistics) -> str:
 
 
 def _histogram(number: int, bins: list[Bin]) -> Markup:
-    inner = [one.high for one in bins if one.high is not None]
-    step = np.diff(inner).min()
-    edges = np.array([inner[0] - step, *inner, inner[-1] + step])
-    widths, drawn = np.diff(edges), dict[str, Markup]()
+    lows, highs = np.array([(one.low, one.high) for one in bins], float).T
+    step, is_open = np.min((highs - lows)[highs > lows], initial=np.inf), np.isnan(highs - lows)
+    step = step if np.isfinite(step) else 1.0
+    widths, drawn = np.fmax(highs - lows, step), dict[str, Markup]()
     # Joined bins are wider, so areas are counts.
     heights = np.array([one.count for one in bins]) * step / widths
-    with chart(drawn, f"histogram {number}", "", f"Rows for each {step:g}") as axes:
-        colours = [GREY, *[BLUE] * (len(bins) - 2), GREY]
-        axes.bar(edges[:-1], heights, widths, align="edge", color=colours, edgecolor="white")
+    with chart(drawn, f"histogram {number}", "", f"Rows for each {step:.3g}") as axes:
+        starts, colours = (
+            np.where(np.isnan(lows), highs - step, lows),
+            np.where(is_open, GREY, BLUE),
+        )
+        axes.bar(starts, heights, widths, align="edge", color=colours, edgecolor="white")
     return drawn.popitem()[1]

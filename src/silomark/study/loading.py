@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from silomark.errors import StudyError, nearest
 from silomark.files import StrPath, read_bounded
-from silomark.study.settings import Section, Study
+from silomark.study.settings import Section, Study, subsection
 
 MAX_STUDY_BYTES = 16 << 20
 
@@ -69,10 +69,14 @@ def parse_study(
         return (folder / Path(str(path).replace("\\", "/")).expanduser()).resolve()
 
     weights = {"weights": absolute(study.model.weights)} if study.model.weights else {}
+    privacy = study.privacy
+    if privacy and privacy.ledgers:
+        privacy = privacy.model_copy(update={"ledgers": absolute(privacy.ledgers)})
     return study.model_copy(
         update={
             "sites": {name: absolute(path) for name, path in study.sites.items()},
             "model": study.model.model_copy(update=weights),
+            "privacy": privacy,
         }
     )
 
@@ -81,10 +85,8 @@ def setting_names(section: type[BaseModel] = Study, prefix: str = "") -> list[st
     """Every setting's dotted name."""
     names = []
     for name, field in section.model_fields.items():
-        nested = isinstance(field.default, BaseModel)
-        names += (
-            setting_names(type(field.default), f"{prefix}{name}.") if nested else [prefix + name]
-        )
+        nested = subsection(field)
+        names += setting_names(nested, f"{prefix}{name}.") if nested else [prefix + name]
     return names
 
 
@@ -101,8 +103,6 @@ def _problem(error: Mapping[str, Any], whole: type[Section]) -> str:
         return "this setting is required."
     if error["type"] != "extra_forbidden":
         return f"{error['msg'].removeprefix('Value error, ')}."
-    if where == "privacy":
-        return "this version has no differential privacy; remove the section."
     known = setting_names(whole)
     section = where.removesuffix(name)
     siblings = {k.removeprefix(section).split(".")[0] for k in known if k.startswith(section)}

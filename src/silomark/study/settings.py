@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -16,12 +16,14 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic.fields import FieldInfo
 
 from silomark.errors import StudyError
 
 MAX_SITES = 1000
 MAX_CLASSES = 10_000
 MAX_WEIGHT = 1000.0
+DEFAULT_DELTA = 1e-5
 BUILT_IN_MODELS = ("linear", "mlp", "cnn", "resnet18")
 
 Task = Literal["classification", "regression"]
@@ -64,6 +66,12 @@ class Section(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+
+def subsection(field: FieldInfo) -> type[Section] | None:
+    kinds = (field.annotation, *get_args(field.annotation))
+    classes = (kind for kind in kinds if isinstance(kind, type(Section)))
+    return next((kind for kind in classes if issubclass(kind, Section)), None)
 
 
 class DataSettings(Section):
@@ -229,6 +237,35 @@ class WatermarkSettings(Section):
         return self
 
 
+class PrivacySettings(Section):
+    level: Annotated[Literal["record", "site"], AnyCase] = "record"
+    """`record` protects each row, or each patient if `patient_id` is set. `site` protects each
+    whole site, and needs hundreds of them."""
+    epsilon: float = Field(ge=0.01, le=1000)
+    """The bound on all that a site releases in this study. Smaller is more private."""
+    delta: float = Field(default=DEFAULT_DELTA, ge=1e-12, le=0.1)
+    """The chance that the bound fails. Keep it well below 1 over the number of rows."""
+    clip: float | None = Field(default=None, gt=0)
+    """The longest gradient of a row, or update of a site. Left out: what the noise allows."""
+    bounds: dict[str, tuple[float, float]] = {}
+    """Known ranges, such as `{ age = [20, 90] }`, or `x` for arrays. They scale their columns at
+    no cost in privacy."""
+    colluders: int = Field(default=0, ge=0)
+    """At level `site`, how many sites may pool what they know with the coordinator."""
+    dropouts: int | None = Field(default=None, ge=0)
+    """At level `site`, how many of a round's sites may be missing. Left out: a tenth."""
+    ledgers: Path | None = None
+    """A folder for the sites' ledgers. Left out: each lies beside its site's data."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.level != "site" and (self.colluders or self.dropouts is not None):
+            raise StudyError("'colluders' and 'dropouts' are for level = \"site\". Remove them.")
+        if backwards := [name for name, (low, high) in self.bounds.items() if low >= high]:
+            raise StudyError(f"bounds: give '{backwards[0]}' as [low, high], with low below high.")
+        return self
+
+
 class Study(Section):
     """A checked study. Its paths are absolute once it has been loaded."""
 
@@ -243,6 +280,7 @@ class Study(Section):
     training: TrainingSettings = TrainingSettings()
     aggregation: AggregationSettings = AggregationSettings()
     watermark: WatermarkSettings = WatermarkSettings()
+    privacy: PrivacySettings | None = None
 
     @model_validator(mode="after")
     def _mode_suits_the_mark(self) -> Self:
@@ -282,6 +320,40 @@ class Study(Section):
             )
         return self
 
+    @model_validator(mode="after")
+    def _privacy_is_possible(self) -> Self:
+        privacy, mode = self.privacy, self.aggregation.mode
+        if privacy and self.training.class_weights == "balanced":
+            raise StudyError("Balancing would release each class's size. State class_weights.")
+        if privacy is None or privacy.level != "site":
+            return self
+        if mode == "plain" or (mode == "ckks" and privacy.colluders):
+            raise StudyError(
+                f'At level "site" each site adds only a part of the noise, and mode "{mode}" would '
+                'show the parts one by one. Use mode = "masked" under [aggregation].'
+            )
+        if self.honest_sites < 1:
+            raise StudyError("No site would be left to add noise. Lower colluders or dropouts.")
+        if self.training.weight_decay:
+            raise StudyError('weight_decay would escape the clipping at level "site". Remove it.')
+        return self
+
+    @property
+    def summing(self) -> AggregationSettings:
+        """The rules for a sum. Noise that is split among sites needs nearly all of them."""
+        if self.privacy is None or self.privacy.level != "site":
+            return self.aggregation
+        drawn, stated = self.sites_per_round, self.privacy.dropouts
+        fewest = max(
+            self.aggregation.min_sites, drawn - (drawn // 10 if stated is None else stated)
+        )
+        return self.aggregation.model_copy(update={"min_sites": fewest})
+
+    @property
+    def honest_sites(self) -> int:
+        """Whose noise can be counted on. Any one site knows its own, and sees the model."""
+        return self.summing.min_sites - max(1, self.privacy.colluders if self.privacy else 0)
+
     @property
     def sites_per_round(self) -> int:
         return max(self.aggregation.min_sites, round(self.training.fraction * len(self.sites)))
@@ -295,6 +367,7 @@ class Study(Section):
             "sites": True,
             "model": {"weights"},
             "training": {"device", "workers"},
+            "privacy": {"ledgers"},
         }
         shared = self.model_dump_json(exclude=local, exclude_defaults=True)
         return hashlib.sha256(shared.encode()).hexdigest()

@@ -15,6 +15,7 @@ _ALWAYS = {
     "training": ("rounds", "local_epochs", "fraction"),
     "aggregation": ("min_sites",),
     "watermark": ("enabled", "method", "fingerprints"),
+    "privacy": ("level", "delta"),
 }
 
 
@@ -24,8 +25,9 @@ def study_text(study: Study, left_out: Mapping[str, str]) -> str:
     lines += _settings(study, ("owner", "seed"))
     lines += ["", "[sites]", _comment(Study.model_fields["sites"].description)]
     lines += [_pair(site, path) for site, path in study.sites.items()]
-    for name in ("data", "model", "training", "aggregation", "watermark"):
-        section = getattr(study, name)
+    for name in ("data", "model", "training", "aggregation", "watermark", "privacy"):
+        if (section := getattr(study, name)) is None:
+            continue
         shown = {*_ALWAYS.get(name, ()), *section.model_dump(exclude_defaults=True)} - {"features"}
         if name == "model" and section.kind != "mlp":
             shown.remove("hidden")

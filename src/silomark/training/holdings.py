@@ -10,7 +10,7 @@ from torch.utils.data import Dataset, default_collate
 
 from silomark.data.scaling import Scaling, moments
 from silomark.data.schema import Array, Rows, Schema
-from silomark.data.splitting import split
+from silomark.data.splitting import split, units_of
 from silomark.errors import DataError
 
 Batch = tuple[torch.Tensor, torch.Tensor]
@@ -20,7 +20,7 @@ class Holding(ABC):
     """`train` and `test` hold the positions of the rows on each side of the split."""
 
     def __init__(self, site: str, rows: int, patients: Array | None, schema: Schema, seed: int):
-        self.schema = schema
+        self.schema, self.patients = schema, patients
         self.missing: dict[str, int] = {}
         self.unlabelled = 0
         self.train, self.test = split(
@@ -45,6 +45,9 @@ class Holding(ABC):
     def digest(self) -> str:
         """Changes when the data does."""
 
+    def units(self, positions: Array) -> tuple[Array, Array]:
+        return units_of(positions if self.patients is None else self.patients[positions])
+
     def class_counts(self) -> list[int]:
         counts = np.bincount(self.labels(self.train), minlength=self.schema.outputs)
         return list(map(int, counts))
@@ -56,8 +59,11 @@ class RowHolding(Holding):
         self._x, self._y = np.ascontiguousarray(rows.x), np.asarray(rows.y)
         self.missing, self.unlabelled = rows.missing, rows.unlabelled
 
+    def raw(self, positions: Array) -> tuple[Array, Array]:
+        return self._x[positions], self._y[positions]
+
     def batch(self, positions: Array, scaling: Scaling | None) -> Batch:
-        x, y = self._x[positions], self._y[positions]
+        x, y = self.raw(positions)
         if scaling is not None:
             x, y = scaling.inputs(x), y if self.schema.answers else scaling.targets(y)
         return torch.from_numpy(x), torch.from_numpy(y)

@@ -9,13 +9,13 @@ from torch import nn
 
 from silomark.data.cells import meaning
 from silomark.data.scaling import Scaling, moment_count
-from silomark.data.schema import Schema
+from silomark.data.schema import Array, Schema
 from silomark.data.splitting import site_generator
 from silomark.errors import StudyError
 from silomark.models.weights import Weights, read_model, to_state_dict
 from silomark.study.settings import Study, TrainingSettings
 from silomark.training.holdings import Holding
-from silomark.training.loop import choose_device, infer, scoring_batches, train_round
+from silomark.training.loop import Descent, choose_device, infer, scoring_batches, train_round
 from silomark.training.metrics import Metrics, Tally
 
 
@@ -47,6 +47,13 @@ class Learner:
     holding: Holding
     scaling: Scaling | None = None
     class_weights: Sequence[float] | None = None
+    unscaled: Sequence[str] = ()
+    """The columns whose scale was lost in privacy noise."""
+
+    @property
+    def rows(self) -> int:
+        """How much this site counts in an average."""
+        return len(self.holding.train)
 
     def statistics(self) -> list[int]:
         balanced = self.study.training.class_weights == "balanced"
@@ -68,6 +75,9 @@ class Learner:
         return read_model(self.model)[0]
 
     def train(self, round_number: int) -> None:
+        self.descend(round_number)
+
+    def descend(self, round_number: int, descent: Descent | None = None) -> None:
         train_round(
             self.model,
             self.holding,
@@ -76,23 +86,37 @@ class Learner:
             round_number=round_number,
             generator=site_generator(self.study.seed, self.site, round_number),
             class_weights=self.class_weights,
+            descent=descent,
         )
 
-    def test(self, tally: Tally) -> list[int]:
+    def predictions(self, *, classifies: bool) -> tuple[Array, Array]:
+        """The model's outputs on the test rows, and their labels."""
         holding = self.holding
         labels: list[torch.Tensor] = []
 
-        def inputs_of(positions: np.ndarray) -> torch.Tensor:
+        def inputs_of(positions: Array) -> torch.Tensor:
             x, y = holding.batch(positions, self.scaling)
             labels.append(y)
             return x
 
-        outputs = y = np.empty(0)
-        if batches := scoring_batches(holding.test, holding.schema.shape):
-            outputs = infer(self.model, map(inputs_of, batches), classifies=bool(tally.classes))
-            y = torch.cat(labels).numpy()
-        imputed = sum(holding.missing.values())
-        return tally.count(outputs, y, imputed=imputed, unlabelled=holding.unlabelled)
+        if not (batches := scoring_batches(holding.test, holding.schema.shape)):
+            return np.empty(0), np.empty(0)
+        outputs = infer(self.model, map(inputs_of, batches), classifies=classifies)
+        return outputs, torch.cat(labels).numpy()
+
+    def test(self, tally: Tally) -> list[int]:
+        found, imputed = self.predictions(classifies=bool(tally.classes)), self.holding.missing
+        return tally.count(
+            *found, imputed=sum(imputed.values()), unlabelled=self.holding.unlabelled
+        )
+
+    def released_counts(self, tally: Tally, *, final: bool) -> list[int]:
+        """What this site adds to the pooled metrics."""
+        return self.test(tally)
+
+    def pooled_metrics(self, tally: Tally, counts: Sequence[int], *, final: bool) -> Metrics:
+        metrics = self.summarise(tally, counts)
+        return metrics if final else metrics.headline()
 
     def summarise(self, tally: Tally, counts: Sequence[int]) -> Metrics:
         scaling = self.scaling or Scaling(mean=(), gain=())

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -9,11 +10,12 @@ from torch import nn
 from torch.nn import functional
 
 from silomark.data.scaling import Scaling
-from silomark.data.schema import Array
+from silomark.data.schema import Array, Schema
 from silomark.errors import StudyError
 from silomark.models.building import is_frozen_norm
 from silomark.study.settings import TrainingSettings
 from silomark.training.holdings import Holding
+from silomark.training.optimizers import Optimizer
 
 _SCORING_VALUES = 1 << 18
 
@@ -27,15 +29,30 @@ def choose_device(setting: str) -> torch.device:
     return device
 
 
+def suited(model: nn.Module, x: torch.Tensor) -> torch.Tensor:
+    like = next(model.parameters())
+    return x.to(like.device, like.dtype if x.is_floating_point() else None)
+
+
 def forward(model: nn.Module, x: torch.Tensor, *, classifies: bool) -> torch.Tensor:
     """One logit a class, or one number a row."""
-    like = next(model.parameters())
-    x = x.to(like.device, like.dtype if x.is_floating_point() else None)
-    outputs: torch.Tensor = model(x).reshape(len(x), -1)
+    return _shaped(model(suited(model, x)), classifies=classifies)
+
+
+def _shaped(outputs: torch.Tensor, *, classifies: bool) -> torch.Tensor:
+    outputs = outputs.reshape(len(outputs), -1)
     if not classifies:
         return outputs[:, 0]
     # A single logit is the log-odds of the second class.
     return functional.pad(outputs, (1, 0)) if outputs.shape[1] == 1 else outputs
+
+
+class Descent(Protocol):
+    """Another way to draw one epoch's batches, and to find each one's gradient."""
+
+    def batches(self) -> Iterable[Array]: ...
+
+    def backward(self, batch: Array) -> None: ...
 
 
 def train_round(
@@ -47,61 +64,61 @@ def train_round(
     round_number: int,
     generator: np.random.Generator,
     class_weights: Sequence[float] | None = None,
+    descent: Descent | None = None,
 ) -> None:
     """Train `model` in place for one round's local epochs."""
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizer = _optimizer(trained, settings, settings.rate(round_number))
-    loss_of = _loss(model, holding, class_weights)
+    optimizer = Optimizer(trained, settings, settings.rate(round_number))
+    losses = row_losses(model, holding.schema, class_weights)
     anchors = [parameter.detach().clone() for parameter in trained] if settings.proximal else []
-    model.train()
-    for layer in filter(is_frozen_norm, model.modules()):
-        layer.eval()
+
+    def batches() -> Iterable[Array]:
+        # Of nearly equal size: a last one of a single row would break BatchNorm.
+        order = generator.permutation(holding.train)
+        return np.array_split(order, settings.batches(len(order)))
+
+    def backward(batch: Array) -> None:
+        x, y = holding.batch(batch, scaling)
+        # Over the rows, not over their weights, which would cancel at a site with one class.
+        losses(model(suited(model, x)), y).mean().backward()
+
+    set_to_train(model)
     with _seeded(generator, trained[0].device):
         for _ in range(settings.local_epochs):
-            # Batches of nearly equal size: a last one of a single row would break BatchNorm.
-            order = generator.permutation(holding.train)
-            for positions in np.array_split(order, settings.batches(len(order))):
-                optimizer.zero_grad()
-                loss = loss_of(*holding.batch(positions, scaling))
-                if anchors:  # FedProx (Li et al. 2020, equation 2).
-                    drift = sum(
-                        (p - a).square().sum() for p, a in zip(trained, anchors, strict=True)
-                    )
-                    loss = loss + settings.proximal / 2 * drift
-                loss.backward()
-                nn.utils.clip_grad_norm_(trained, settings.max_gradient_norm, foreach=True)
+            for batch in descent.batches() if descent else batches():
+                (descent.backward if descent else backward)(batch)
+                for parameter, anchor in zip(trained, anchors, strict=False):
+                    if parameter.grad is not None:  # FedProx (Li et al. 2020, equation 2).
+                        parameter.grad += settings.proximal * (parameter.detach() - anchor)
+                if descent is None:
+                    nn.utils.clip_grad_norm_(trained, settings.max_gradient_norm, foreach=True)
                 optimizer.step()
-    optimizer.zero_grad()
     if settings.weight_decay:
         with torch.no_grad():
             for matrix in (parameter for parameter in trained if parameter.ndim >= 2):
                 matrix.mul_(settings.shrinkage(round_number, len(holding.train)))
 
 
-def _optimizer(
-    trained: list[nn.Parameter], settings: TrainingSettings, rate: float
-) -> torch.optim.Optimizer:
-    if settings.optimizer == "adam":
-        return torch.optim.Adam(trained, rate, betas=(settings.momentum, 0.999), fused=True)
-    return torch.optim.SGD(trained, rate, momentum=settings.momentum, foreach=True)
+def set_to_train(model: nn.Module) -> None:
+    model.train()
+    for layer in filter(is_frozen_norm, model.modules()):
+        layer.eval()
 
 
-def _loss(
-    model: nn.Module, holding: Holding, class_weights: Sequence[float] | None
+def row_losses(
+    model: nn.Module, schema: Schema, class_weights: Sequence[float] | None
 ) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
-    like, classifies = next(model.parameters()), bool(holding.schema.answers)
+    """What turns the model's outputs and the labels into a loss for each row."""
+    like, classifies = next(model.parameters()), bool(schema.answers)
     weights = like.new_tensor(class_weights) if class_weights else None
 
-    def loss_of(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        outputs = forward(model, x, classifies=classifies)
+    def losses(outputs: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        outputs = _shaped(outputs, classifies=classifies)
         if not classifies:
-            return functional.mse_loss(outputs, y.to(outputs)) / 2
-        # Divided by the rows, not by their weights, which would cancel at a site with one class.
-        return functional.cross_entropy(outputs, y.to(like.device), weights, reduction="sum") / len(
-            y
-        )
+            return (outputs - y.to(outputs)).square() / 2
+        return functional.cross_entropy(outputs, y.to(like.device), weights, reduction="none")
 
-    return loss_of
+    return losses
 
 
 @contextmanager

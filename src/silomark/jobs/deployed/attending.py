@@ -16,11 +16,13 @@ from silomark.federation.messages import Refused
 from silomark.federation.site import Site
 from silomark.federation.vault import Vault
 from silomark.files import StrPath, explained, sweep_partials, write_atomic
+from silomark.jobs.accounts import check_budget, learners_of, open_account
 from silomark.jobs.deployed.joining import SiteFolder
 from silomark.jobs.deployed.papers import Approval, certificate_name, spoken
 from silomark.jobs.deployed.party import Status, message_limit
 from silomark.jobs.preparing import prepare_built
 from silomark.jobs.rehearsing import one_thread
+from silomark.jobs.run_folder import RELEASED
 from silomark.jobs.site_outputs import SiteOutputs
 from silomark.training.holdings import RowHolding
 from silomark.wire import header_name, header_text
@@ -99,7 +101,11 @@ def _attend(home: SiteFolder) -> None:
         prepared.plan(charter.roster),
         SiteOutputs(lambda _: home.root, prepared.kind, prepared.start),
     )
-    site = Site(plan, vault, prepared.learner(name), prepared.start, keep)
+    learner, ledger = learners_of(prepared)[name], home.ledger()
+    for warning in check_budget(learner, ledger, vault):
+        _log.warning("%s", warning)
+    open_account(learner, ledger, vault, home.root)
+    site = Site(plan, vault, learner, prepared.start, keep)
     invitation = home.invitation()
     _log.info("Connecting to %s:%d, for as long as it takes.", invitation.host, invitation.port)
     with one_thread() if plan.layout.size < _SMALL_MODEL else nullcontext():
@@ -111,6 +117,7 @@ def _attend(home: SiteFolder) -> None:
             limit=message_limit(plan),
             log=home.flare_log,
         )
+    (home.root / RELEASED).unlink(missing_ok=True)
     _log.info("The study is closed, and its common keys are forgotten.")
 
 

@@ -148,8 +148,8 @@ def remove_site(folder: StrPath, name: str) -> Issued:
 
 def _for_sites(study: Study, sites: Sequence[str]) -> Study:
     """Each site's own file says where its data is, so the study names no path."""
-    settings = study.model_dump(exclude_unset=True) | {"sites": dict.fromkeys(sites, "")}
-    return parse_section(Study, settings, "the study")
+    settings = study.model_dump(exclude_unset=True, exclude={"privacy": {"ledgers"}})
+    return parse_section(Study, settings | {"sites": dict.fromkeys(sites, "")}, "the study")
 
 
 def _issue(home: CoordinatorFolder, members: Mapping[str, Request]) -> Issued:

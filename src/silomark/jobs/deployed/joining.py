@@ -25,6 +25,7 @@ from silomark.jobs.deployed.papers import (
 )
 from silomark.jobs.deployed.party import PartyFolder, new_folder
 from silomark.jobs.deployed.policy import SiteSettings
+from silomark.privacy.ledger import Ledger, beside
 from silomark.study.loading import load_section, parse_section
 from silomark.study.writing import section_text
 
@@ -73,9 +74,17 @@ class SiteFolder(PartyFolder):
             )
         return load_section(SiteSettings, self.settings_file)
 
+    def ledger(self) -> Ledger:
+        settings = self.settings()
+        return Ledger(
+            beside((self.root / (settings.ledger or settings.data).expanduser()).resolve())
+        )
+
     def rows(self, terms: Terms) -> Rows:
         settings = self.settings()
         settings.check(terms.study, self.settings_file)
+        if terms.study.privacy is None:
+            self.ledger().refuse_unprotected()
         source = open_source(
             self.root / settings.data.expanduser(), settings.reading(terms.study.data)
         )

@@ -28,6 +28,8 @@ class SiteSettings(Section):
     """The table's decimal mark, where it is not the study's."""
     device: Device = "auto"
     """`auto`, `cpu`, `cuda` or `cuda:N`."""
+    ledger: Path | None = None
+    """Its privacy ledger, if that is not to lie beside the data."""
     min_sites: Annotated[int, Field(ge=1)] = 3
     """Refuse a study that may sum over fewer sites than this."""
     allow_plain: bool = False
@@ -48,7 +50,7 @@ class SiteSettings(Section):
             faults.append(f'It runs a model builder (allow_builders = ["{kind}"]).')
         if (fewest := aggregation.min_sites) < self.min_sites:
             faults.append(f"It may sum over only {fewest} site(s) (min_sites = {fewest}).")
-        if study.model.weights is not None:
+        if study.model.weights or (study.privacy and study.privacy.ledgers):
             raise StudyError("The study names a file on this machine. Ask for a new approval.")
         if faults:
             raise StudyError(

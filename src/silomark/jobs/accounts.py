@@ -1,0 +1,69 @@
+"""Where a study's ledgers lie, and the checks on them before anything is released."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from silomark.errors import StudyError
+from silomark.federation.vault import Vault
+from silomark.jobs.preparing import Prepared
+from silomark.jobs.run_folder import RELEASED
+from silomark.privacy.ledger import Ledger, ledger_path
+from silomark.training.learner import Learner
+
+if TYPE_CHECKING:
+    from silomark.privacy.learner import PrivateLearner
+
+
+def learners_of(prepared: Prepared) -> dict[str, Learner]:
+    """The learners whose results leave their sites."""
+    privacy = prepared.study.privacy
+    return {
+        site: prepared.private_learner(site, privacy) if privacy else prepared.learner(site)
+        for site in prepared.holdings
+    }
+
+
+def ledger_of(prepared: Prepared, site: str) -> Ledger | None:
+    privacy = prepared.study.privacy
+    if prepared.schema.form != "dataset" or (privacy and privacy.ledgers):
+        return Ledger(ledger_path(prepared.study, site))
+    if privacy:
+        raise StudyError(
+            "Datasets have no file to keep a ledger beside. Name a lasting folder for them: "
+            'settings={"privacy": {..., "ledgers": "ledgers"}}.'
+        )
+    return None
+
+
+def check_budget(learner: Learner, ledger: Ledger, vault: Vault | None) -> list[str]:
+    """Refuse a study that does not fit the site's budget. A `vault` names the run to carry on."""
+    if learner.study.privacy is None:
+        ledger.refuse_unprotected()
+        return []
+    run = _run_of(vault) if vault else ""
+    total = ledger.allow(run, _private(learner).planned)
+    warning = f"With earlier studies, the data of '{learner.site}' comes to epsilon {total:.3g}."
+    return [warning] if ledger.read().entries.keys() - {run} else []
+
+
+def check_budgets(
+    prepared: Prepared, learners: Mapping[str, Learner], vaults: Mapping[str, Vault]
+) -> None:
+    for site, learner in learners.items():
+        if ledger := ledger_of(prepared, site):
+            prepared.warnings += check_budget(learner, ledger, vaults.get(site))
+
+
+def open_account(learner: Learner, ledger: Ledger | None, vault: Vault, folder: Path) -> None:
+    if learner.study.privacy and ledger:
+        _private(learner).account_in(ledger, _run_of(vault), folder / RELEASED)
+
+
+def _run_of(vault: Vault) -> str:
+    """A site has one identity for each run."""
+    return vault.identity.public.fingerprint.hex()[:32]
+
+
+def _private(learner: Learner) -> "PrivateLearner":
+    return cast("PrivateLearner", learner)
