@@ -78,7 +78,7 @@ def _trained(level, sites):
 
 def _fitted(estimator, read):
     """Ordinary rows lie at the centre, and the canary in a corner."""
-    x, y = np.zeros((9, 1)), np.array([0] * 8 + [1])
+    x, y = np.zeros((61, 1)), np.array([0] * 60 + [1])
     x[-1] = 1
     x_without, y_without = x[:-1], y[:-1]
     return lambda has: np.sum(read(estimator.fit(*((x, y) if has else (x_without, y_without)))))

@@ -28,10 +28,12 @@ def test_study_reference_lists_exactly_the_settings():
     assert [line for line in lines if line.startswith("| `")] == list(reference_rows())
 
 
-def test_python_examples_run(tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", [p.name for p in PAGES if "```python" in p.read_text()])
+def test_python_examples_run(tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks("docs/python.md", "python")), {})
-    assert (tmp_path / "blind.key").exists()
+    examples = "\n".join(blocks(f"docs/{page}", "python"))
+    assert "assert " in examples
+    exec(examples, {})
 
 
 def test_tutorial_runs_on_files_of_the_heart_datas_form(tmp_path, monkeypatch):

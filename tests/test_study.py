@@ -36,7 +36,7 @@ def test_file_as_windows_saves_it(tmp_path):
         ("[aggregation]\nmode = 'masked'\n[watermark]\nmethod = 'projection'", 'mode = "ckks"'),
         ("[aggregation]\nthreshold = 4", "above the 3 sites"),
         ("[aggregation]\nmin_sites = 4", "min_sites = 3"),
-        ("[privacy]\nepsilon = 3.0", "no differential privacy"),
+        ("[privacy]\nlevel = 'record'", "privacy.epsilon: this setting is required"),
         ("[watermark.projection]\nbits = 32", "need the method 'projection'"),
         (
             "[watermark]\nmethod = 'projection'\nprojection.loss = 'relu'",
