@@ -2,7 +2,7 @@ import random
 
 import pytest
 import torch
-from helpers import cli_json, copy_of, key_of, table_study
+from helpers import cli_json, copy_of, key_of, patients, table_study
 from hypothesis import settings
 
 import silomark
@@ -40,4 +40,13 @@ def run(tmp_path_factory):
 def stressed(run):
     out, study = run.parent / "stress", run.parent / "study.toml"
     cli_json("stress", copy_of(run, "east"), "--key", key_of(run), "--study", study, "--out", out)
+    return out
+
+
+@pytest.fixture(scope="session")
+def audit_of_run(run):
+    out, others = run.parent / "audit", run.parent / "new.csv"
+    patients(200, 9).to_csv(others, index=False)
+    rows = "--members", run.parent / "north.csv", "--non-members", others
+    cli_json("audit", copy_of(run), *rows, "--shadows", 4, "--out", out)
     return out

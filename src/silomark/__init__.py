@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from silomark.aggregation.sharing.bgw import Committee
     from silomark.analysis.results import Statistics
     from silomark.errors import SilomarkError
+    from silomark.jobs.auditing import audit
     from silomark.jobs.budgeting import budget, ledger
     from silomark.jobs.computing import compute_jointly, fit_across, secure_mean, secure_sum
     from silomark.jobs.demonstrating import demo
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from silomark.jobs.deployed.coordinating import coordinator_status, start_coordinator
     from silomark.jobs.deployed.joining import accept_study, join_study
     from silomark.jobs.drafting import init
+    from silomark.jobs.drilling import drill
     from silomark.jobs.encrypting import EncryptedModel, decrypt, encrypt, mark_encrypted
     from silomark.jobs.judging import trace, verify
     from silomark.jobs.keys import export_judge_key, inspect_key, protect_key
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
     from silomark.jobs.privatizing import privatize
     from silomark.jobs.rehearsing import dry_run
     from silomark.jobs.running import train, train_module
+    from silomark.jobs.sanitizing import sanitize
+    from silomark.jobs.scanning import check_code, scan
     from silomark.jobs.stressing import stress
     from silomark.jobs.surveying import stats
     from silomark.privacy.mechanisms import exponential, gaussian, laplace
@@ -44,6 +48,7 @@ _HOMES = {
     "aggregation.sharing.bgw": ("Committee",),
     "analysis.results": ("Statistics",),
     "errors": ("SilomarkError",),
+    "jobs.auditing": ("audit",),
     "jobs.budgeting": ("budget", "ledger"),
     "jobs.computing": ("compute_jointly", "fit_across", "secure_mean", "secure_sum"),
     "jobs.demonstrating": ("demo",),
@@ -52,6 +57,7 @@ _HOMES = {
     "jobs.deployed.coordinating": ("coordinator_status", "start_coordinator"),
     "jobs.deployed.joining": ("accept_study", "join_study"),
     "jobs.drafting": ("init",),
+    "jobs.drilling": ("drill",),
     "jobs.encrypting": ("EncryptedModel", "decrypt", "encrypt", "mark_encrypted"),
     "jobs.judging": ("trace", "verify"),
     "jobs.keys": ("export_judge_key", "inspect_key", "protect_key"),
@@ -60,6 +66,8 @@ _HOMES = {
     "jobs.privatizing": ("privatize",),
     "jobs.rehearsing": ("dry_run",),
     "jobs.running": ("train", "train_module"),
+    "jobs.sanitizing": ("sanitize",),
+    "jobs.scanning": ("check_code", "scan"),
     "jobs.stressing": ("stress",),
     "jobs.surveying": ("stats",),
     "privacy.mechanisms": ("exponential", "gaussian", "laplace"),
@@ -81,12 +89,15 @@ __all__ = [
     "Verdict",
     "accept_study",
     "approve_sites",
+    "audit",
     "budget",
+    "check_code",
     "compute_jointly",
     "coordinator_status",
     "create_key",
     "decrypt",
     "demo",
+    "drill",
     "dry_run",
     "encrypt",
     "evaluate",
@@ -110,7 +121,9 @@ __all__ = [
     "privatize",
     "protect_key",
     "remove_site",
+    "sanitize",
     "save_key",
+    "scan",
     "secure_mean",
     "secure_sum",
     "site_status",

@@ -1,5 +1,7 @@
 """Atomic writes and bounded reads."""
 
+import csv
+import io
 import os
 import secrets
 import zipfile
@@ -30,6 +32,11 @@ def explained(action: str, path: Path) -> Iterator[None]:
 def refuse_existing(path: Path, *, force: bool) -> None:
     if path.exists() and not force:
         raise FileError(f"{path} already exists. Choose another path, or pass --force.")
+
+
+def refuse_report(folder: Path, name: str, *, force: bool) -> None:
+    for form in ("html", "json"):
+        refuse_existing(folder / f"{name}.{form}", force=force)
 
 
 def write_atomic(
@@ -108,3 +115,14 @@ def read_bounded(path: Path, limit: int, kind: str) -> bytes:
     check_size(path, limit, kind)
     with explained("read", path), path.open("rb") as file:
         return file.read(limit)
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """With nothing in it that a spreadsheet would run as a formula."""
+
+    def inert(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(inert, row) for row in rows)
+    return text.getvalue()

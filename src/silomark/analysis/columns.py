@@ -27,10 +27,9 @@ class Columns:
     @classmethod
     def of(cls, rows: Rows, schema: Schema) -> Self:
         found: dict[str, Array | Categories] = {}
-        start, y = 0, np.asarray(rows.y)
-        for name, levels in schema.features:
-            block = rows.x[:, start : start + len(levels or [None])]
-            start += block.shape[1]
+        y = np.asarray(rows.y)
+        for name, levels, span in schema.spans:
+            block = rows.x[:, span]
             codes = np.where(np.isnan(block[:, 0]), -1, block.argmax(axis=1))
             found[name] = Categories([*map(str, levels)], codes) if levels else block[:, 0]
         ordered = {name: found[name] for name in schema.data.features or {}}

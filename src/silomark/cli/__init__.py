@@ -6,7 +6,17 @@ from typing import Annotated
 import typer
 
 import silomark
-from silomark.cli import coordinator, keys, marks, models, privacy, site, statistics, studies
+from silomark.cli import (
+    coordinator,
+    keys,
+    marks,
+    models,
+    privacy,
+    release,
+    site,
+    statistics,
+    studies,
+)
 from silomark.cli.output import exiting_cleanly
 
 app = typer.Typer(
@@ -30,6 +40,11 @@ for command in (
     privacy.budget,
     privacy.ledger,
     privacy.privatize,
+    release.audit,
+    release.drill,
+    release.scan,
+    release.sanitize,
+    release.check_code,
 ):
     app.command()(exiting_cleanly(command))
 

@@ -4,18 +4,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
 import silomark
 from silomark.cli.keys import ask_passphrase
-from silomark.cli.options import Builder, Force, Json
+from silomark.cli.options import AnyModel, Builder, Force, Json
 from silomark.cli.output import NEGATIVE, progress_bar, show
 
 _NOTICEABLE_CHANGE = 0.15
 
-AnyModel = Annotated[
-    Path, Argument(help="Safetensors, a PyTorch checkpoint, ONNX, .npz or a Hugging Face folder.")
-]
 Key = Annotated[Path, Option(help="The owner key.")]
 Reference = Annotated[
     Path | None,

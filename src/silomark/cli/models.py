@@ -1,7 +1,5 @@
 """`predict` and `evaluate`."""
 
-import csv
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -10,16 +8,12 @@ from typer import Argument, Option
 import silomark
 from silomark.cli.options import Builder, Decimal, Encoding, Json, Model
 from silomark.cli.output import show
+from silomark.files import csv_text
 
 Data = Annotated[
     Path, Argument(help="A table, an .npz or IDX file, an image, or a folder of them.")
 ]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
-
-
-def _as_text(cell: object) -> object:
-    """Keep a spreadsheet from running a label or a file name as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
 
 
 def predict(
@@ -40,10 +34,9 @@ def predict(
         listed = None if chances is None else chances.tolist()
         show(vars(found) | {"probabilities": listed}, [], as_json=True)
         return
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(["row", "prediction", *(f"probability_{name}" for name in found.classes)])
-    texts = map(_as_text, found.rows), map(_as_text, found.predictions)
-    writer.writerows(zip(*texts, *([] if chances is None else chances.T.tolist()), strict=True))
+    header = ["row", "prediction", *(f"probability_{name}" for name in found.classes)]
+    columns = found.rows, found.predictions, *([] if chances is None else chances.T.tolist())
+    print(csv_text([header, *zip(*columns, strict=True)]), end="")
 
 
 def evaluate(

@@ -27,3 +27,6 @@ Force = Annotated[bool, Option("--force", help="Replace what is already there.")
 Model = Annotated[Path, Argument(help="A safetensors file.")]
 Encoding = Annotated[str | None, Option(help="The tables' encoding, if not UTF-8.")]
 Decimal = Annotated[str | None, Option(help="The decimal mark, '.' or ',', if it is ambiguous.")]
+AnyModel = Annotated[
+    Path, Argument(help="Safetensors, a PyTorch checkpoint, ONNX, .npz or a Hugging Face folder.")
+]

@@ -15,13 +15,9 @@ def leaking_columns(sites: list[Rows], schema: Schema) -> list[str]:
     step = max(1, sum(len(rows.x) for rows in sites) // _SAMPLE_ROWS)
     x = np.concatenate([rows.x[::step] for rows in sites])
     y = np.concatenate([rows.y[::step] for rows in sites if rows.y is not None])
-    leaks, start = [], 0
-    for name, categories in schema.features if len(y) >= _FEWEST_ROWS else []:
-        block = x[:, start : start + len(categories or "1")]
-        start += block.shape[1]
-        if _classifies(block, y) if schema.answers else _determines(block, y):
-            leaks.append(name)
-    return leaks
+    gives_away = _classifies if schema.answers else _determines
+    spans = schema.spans if len(y) >= _FEWEST_ROWS else []
+    return [name for name, _, span in spans if gives_away(x[:, span], y)]
 
 
 def _classifies(block: Array, y: Array) -> bool:

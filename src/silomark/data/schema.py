@@ -1,6 +1,7 @@
 """The schema that all sites share, and rows encoded by it."""
 
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, Literal
 
 from numpy.typing import NDArray
@@ -55,6 +56,15 @@ class Schema(Section):
         """Columns and their categories, in the model's order, which no file's order affects."""
         ordered = sorted((self.data.features or {}).items(), key=lambda item: column_key(item[0]))
         return [(name, None if kind == "number" else kind) for name, kind in ordered]
+
+    @property
+    def spans(self) -> list[tuple[str, tuple[Cell, ...] | None, slice]]:
+        """`features`, each with the inputs that it fills."""
+        ends = accumulate(len(kinds or [None]) for _, kinds in self.features)
+        return [
+            (name, kinds, slice(end - len(kinds or [None]), end))
+            for (name, kinds), end in zip(self.features, ends, strict=True)
+        ]
 
 
 @dataclass(frozen=True, repr=False)

@@ -92,17 +92,15 @@ class Table:
         check_values(len(self) * schema.shape[0], self.path)
         # Filled a column at a time, which is several times faster in this order.
         x = np.empty((len(self), schema.shape[0]), order="F")
-        missing, start = {}, 0
-        for name, categories in schema.features:
-            width = len(categories) if categories else 1
+        missing = {}
+        for name, categories, span in schema.spans:
             if categories:
                 positions = self.column(name).positions_in(categories, "[data.features]")
-                x[:, start : start + width] = positions[:, None] == np.arange(width)
-                x[positions < 0, start : start + width] = np.nan
+                x[:, span] = positions[:, None] == np.arange(len(categories))
+                x[positions < 0, span] = np.nan
             else:
-                x[:, start] = self.column(name).numbers()
-            missing[name] = int(np.count_nonzero(np.isnan(x[:, start])))
-            start += width
+                x[:, span.start] = self.column(name).numbers()
+            missing[name] = int(np.count_nonzero(np.isnan(x[:, span.start])))
         return x, {name: count for name, count in missing.items() if count}
 
 

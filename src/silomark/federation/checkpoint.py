@@ -35,7 +35,9 @@ class Progress(BaseModel):
     skipped: list[int] = []
     short: list[int] = []
     """Rounds that went ahead with fewer sites than planned."""
-    uploads: int = 0
+    uploads: dict[str, int] = {}
+    """How many rounds each site was in."""
+    sent: dict[str, int] = {}
     boost: float = 0.0
     """How much the pilot has added to the mark, as a share of its full amplitude."""
     download_bytes: int = 0

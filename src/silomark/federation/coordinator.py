@@ -74,6 +74,7 @@ class Coordinator:
             load_checkpoint(saved) if saved and saved.exists() else (Progress(), [])
         )
         self._link = Link(transport, self.progress.costs, self._watch)
+        self._link.sent = self.progress.sent
         self._convener = Convener(
             self._study.summing,
             plan.roster,
@@ -195,7 +196,7 @@ class Coordinator:
                         predicted=predicted,
                     )
             self._model, progress.last_sum = model, number
-            progress.uploads += len(rows)
+            progress.uploads |= {site: progress.uploads.get(site, 0) + 1 for site in rows}
             progress.short += [number] * (len(rows) < self._study.sites_per_round)
             _log.info("Round %d of %d: %d sites.", number, self._study.training.rounds, len(rows))
         progress.rounds_done = number

@@ -35,6 +35,8 @@ class Link:
         """The training rows of each site that has not failed since it last joined."""
         self.faults: dict[str, str] = {}
         """Why each absent site last failed."""
+        self.sent: dict[str, int] = {}
+        """The bytes that each site has sent."""
 
     def ask(
         self,
@@ -53,15 +55,16 @@ class Link:
                 cost.bytes_down += len(frame)
                 yield frame
 
-        def received(frames: Iterator[bytes]) -> Iterator[bytes]:
+        def received(site: str, frames: Iterator[bytes]) -> Iterator[bytes]:
             for frame in self._watch.stream(None, frames):
                 cost.bytes_up += len(frame)
+                self.sent[site] = self.sent.get(site, 0) + len(frame)
                 yield frame
 
         with self._watch.phase(None):
             for site, frames in self.transport.exchange(asked, sent):
                 try:
-                    if site in unread and _is_for(ticket, reply := received(frames)):
+                    if site in unread and _is_for(ticket, reply := received(site, frames)):
                         unread.remove(site)
                         with self._watch.phase("aggregate"):
                             answer = read(site, reply)

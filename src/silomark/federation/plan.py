@@ -27,3 +27,12 @@ class Plan:
 
     def test_counts(self, *, final: bool) -> Integers:
         return Integers(self.tally(final=final).length, TALLY_BITS)
+
+    @property
+    def message_limit(self) -> int:
+        """Above the largest message of an honest party: a few encrypted models, and keys."""
+        layouts = [self.layout, self.test_counts(final=True).layout]
+        layouts += [self.statistics.layout] if self.statistics else []
+        relayed = len(self.roster.members) if self.study.aggregation.mode == "shares" else 0
+        keys = 128 << 20 if self.study.aggregation.mode == "ckks" else 8 << 20
+        return keys + (32 + 12 * relayed) * sum(layout.size for layout in layouts)

@@ -9,7 +9,7 @@ import numpy as np
 
 from silomark.aggregation.base import Part
 from silomark.aggregation.ckks.secret import SiteKey
-from silomark.errors import ModelError, ProtocolError, RangeError
+from silomark.errors import ModelError, ProtocolError, RangeError, StudyError
 from silomark.federation import messages
 from silomark.federation.member import Member
 from silomark.federation.plan import Plan
@@ -65,6 +65,17 @@ class Site(Member):
         self._keep, self._hold = keep, hold
         self._brief: messages.Brief | None = None
         self._ready: _Ready | None = None
+
+    def handle(self, request: Iterable[bytes]) -> Iterator[bytes]:
+        guard = self._plan.study.guard
+        room = budget = guard.max_bytes or self._plan.message_limit
+        for frame in super().handle(request):
+            if (room := room - len(frame)) < 0 and guard.enabled:
+                raise StudyError(
+                    f"Site '{self.name}' would send over {budget:,} bytes in one message, and "
+                    "stopped. Raise max_bytes under [guard], or freeze some layers."
+                )
+            yield frame
 
     def parts(self, label: str) -> Sequence[Part]:
         if label == messages.STATISTICS and self._plan.statistics:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from silomark.errors import StudyError
+from silomark.exfiltration.guard import Guard
 from silomark.federation.vault import Vault
 from silomark.jobs.preparing import Prepared
 from silomark.jobs.run_folder import RELEASED
@@ -17,11 +18,14 @@ if TYPE_CHECKING:
 
 def learners_of(prepared: Prepared) -> dict[str, Learner]:
     """The learners whose results leave their sites."""
-    privacy = prepared.study.privacy
-    return {
+    privacy, guard = prepared.study.privacy, prepared.study.guard
+    learners = {
         site: prepared.private_learner(site, privacy) if privacy else prepared.learner(site)
         for site in prepared.holdings
     }
+    for learner in learners.values():
+        learner.guard = Guard(guard, prepared.layout) if guard.enabled else None
+    return learners
 
 
 def ledger_of(prepared: Prepared, site: str) -> Ledger | None:

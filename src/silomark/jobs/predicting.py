@@ -7,18 +7,14 @@ import numpy as np
 
 from silomark.data.columns import Column
 from silomark.data.features import sorted_values
-from silomark.data.scaling import Scaling
-from silomark.data.schema import Array, Rows
+from silomark.data.schema import Array
 from silomark.data.sources import drop_unlabelled, encode
 from silomark.data.tables import Table
-from silomark.errors import DataError, ModelError
+from silomark.errors import DataError
 from silomark.files import StrPath
-from silomark.jobs.predictor import Data, Predictor
+from silomark.jobs.predictor import Data, Trained
 from silomark.models.building import Builder
-from silomark.models.weights import read_model, to_state_dict
 from silomark.study.settings import Cell
-from silomark.training.card import ModelCard
-from silomark.training.loop import choose_device, infer, scoring_batches
 from silomark.training.metrics import Metrics, Tally, probabilities
 
 MAX_SUBGROUPS = 100
@@ -43,27 +39,6 @@ class Evaluation(Metrics):
     """By column, and then by that column's value."""
 
 
-class _Trained(Predictor):
-    def __init__(self, path: StrPath, builder: str | Builder | None, device: str) -> None:
-        weights, metadata = read_model(path)
-        super().__init__(ModelCard.read(metadata, path), builder)
-        if self.scaling is None and self.schema.form != "dataset":
-            raise ModelError(f"{path} is an untrained starting model. Use a site's copy.")
-        try:
-            self.model.load_state_dict(to_state_dict(weights))
-        except RuntimeError as error:
-            raise ModelError(f"{path} does not fit the model that was built: {error}") from None
-        self.model.to(choose_device(device))
-        self.units = self.scaling or Scaling(mean=(), gain=())
-
-    def outputs(self, rows: Rows) -> Array:
-        inputs = self.inputs(rows, scoring_batches(np.arange(len(rows.x)), self.schema.shape))
-        outputs = infer(self.model, inputs, classifies=bool(self.schema.answers))
-        if not np.isfinite(outputs).all():
-            raise ModelError("The model answers NaN. Check the rows for absurdly large values.")
-        return outputs
-
-
 def predict(
     model: StrPath,
     data: Data,
@@ -74,7 +49,7 @@ def predict(
     device: str = "auto",
 ) -> Predictions:
     """Predict for each row of a file, a folder of images, a DataFrame or an array."""
-    predictor = _Trained(model, builder, device)
+    predictor = Trained(model, builder, device)
     source = predictor.open(data, encoding=encoding, decimal=decimal)
     rows = encode(source, predictor.schema, labelled=False)
     outputs, classes = predictor.outputs(rows), list(predictor.schema.answers)
@@ -96,7 +71,7 @@ def evaluate(
     device: str = "auto",
 ) -> Evaluation:
     """Score a model on labelled rows, and on the subgroups of each column in `by`."""
-    predictor = _Trained(model, builder, device)
+    predictor = Trained(model, builder, device)
     source = predictor.open(data, encoding=encoding, decimal=decimal)
     unlabelled = drop_unlabelled(source)
     rows, units = encode(source, predictor.schema, labelled=True), predictor.units

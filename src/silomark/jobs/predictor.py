@@ -17,18 +17,28 @@ from silomark.errors import ModelError
 from silomark.files import StrPath
 from silomark.models.building import Builder, build
 from silomark.models.forms import unwrapped
-from silomark.models.weights import Weights, to_state_dict
+from silomark.models.forms.stored import Stored, in_safetensors
+from silomark.models.weights import Weights, read_model, to_state_dict
 from silomark.study.loading import parse_section
 from silomark.study.settings import BUILT_IN_MODELS, DataSettings
 from silomark.training.card import ModelCard
 from silomark.training.importance import BATCH_ROWS, SAMPLE_ROWS, important, sensitivities
+from silomark.training.loop import choose_device, infer, scoring_batches
 
 Data: TypeAlias = StrPath | pd.DataFrame | np.ndarray
 
 
+def open_data(data: Data, settings: DataSettings) -> Source:
+    if isinstance(data, pd.DataFrame):
+        return frame_table(Path("the DataFrame"), data, settings)
+    if isinstance(data, np.ndarray):
+        return Arrays(Path("the array"), data, None, settings)
+    return open_source(Path(data), settings)
+
+
 class Predictor:
     def __init__(self, card: ModelCard, builder: str | Builder | None) -> None:
-        self.schema, self.scaling = card.inputs, card.scaling
+        self.card, self.schema, self.scaling = card, card.inputs, card.scaling
         kind = builder or card.model.kind
         if kind is None or (builder is None and kind not in BUILT_IN_MODELS):
             raise ModelError(
@@ -41,12 +51,7 @@ class Predictor:
 
     def open(self, data: Data, **reading: str | None) -> Source:
         chosen = {name: value for name, value in reading.items() if value is not None}
-        settings = parse_section(DataSettings, self.schema.data.model_dump() | chosen)
-        if isinstance(data, pd.DataFrame):
-            return frame_table(Path("the DataFrame"), data, settings)
-        if isinstance(data, np.ndarray):
-            return Arrays(Path("the array"), data, None, settings)
-        return open_source(Path(data), settings)
+        return open_data(data, parse_section(DataSettings, self.schema.data.model_dump() | chosen))
 
     def inputs(self, rows: Rows, batches: Iterable[Array]) -> Iterator[torch.Tensor]:
         scale = self.scaling.inputs if self.scaling else np.ascontiguousarray
@@ -74,3 +79,26 @@ class Predictor:
         return {
             name: masks.get(name, np.ones(array.shape, bool)) for name, array in located.items()
         }
+
+
+class Trained(Predictor):
+    def __init__(self, model: StrPath | Stored, builder: str | Builder | None, device: str) -> None:
+        is_open = isinstance(model, Stored)
+        stored = model if isinstance(model, Stored) else in_safetensors(*read_model(model))
+        weights, metadata, path = stored.weights, stored.metadata, "The file" if is_open else model
+        super().__init__(ModelCard.read(metadata, path), builder)
+        if self.scaling is None and self.schema.form != "dataset":
+            raise ModelError(f"{path} is an untrained starting model. Use a site's copy.")
+        try:
+            self.model.load_state_dict(to_state_dict(weights))
+        except RuntimeError as error:
+            raise ModelError(f"{path} does not fit the model that was built: {error}") from None
+        self.model.to(choose_device(device))
+        self.units = self.scaling or Scaling(mean=(), gain=())
+
+    def outputs(self, rows: Rows) -> Array:
+        inputs = self.inputs(rows, scoring_batches(np.arange(len(rows.x)), self.schema.shape))
+        outputs = infer(self.model, inputs, classifies=bool(self.schema.answers))
+        if not np.isfinite(outputs).all():
+            raise ModelError("The model answers NaN. Check the rows for absurdly large values.")
+        return outputs

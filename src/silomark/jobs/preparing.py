@@ -148,7 +148,7 @@ def prepare_module(
     model = copy.deepcopy(model).cpu()
     site, dataset = next(iter(datasets.items()))
     x, y = collate(site, dataset, np.arange(min(2, dataset_length(site, dataset))))
-    width = _output_width(model, x)
+    width = output_width(model, x)
     task = study.data.task or ("regression" if y.is_floating_point() else "classification")
     if study.data.task is None and y.is_floating_point() and (y == y.round()).all():
         raise StudyError(
@@ -175,7 +175,7 @@ def _prepare(
 ) -> Prepared:
     choose_device(study.training.device)
     stated_class_weights(schema, study.training)
-    width = _output_width(model, example)
+    width = output_width(model, example)
     if width != schema.outputs and (width, schema.outputs) != (1, 2):
         raise ModelError(
             f"The model has {width} outputs, and the data needs {schema.outputs}. "
@@ -223,7 +223,7 @@ def _in_full_precision(model: nn.Module) -> nn.Module:
     return model
 
 
-def _output_width(model: nn.Module, x: torch.Tensor) -> int:
+def output_width(model: nn.Module, x: torch.Tensor) -> int:
     like = next(model.parameters(), None)
     if like is None:
         raise ModelError("The model has no parameters, so there is nothing to train.")

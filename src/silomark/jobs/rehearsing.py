@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from time import perf_counter
 
 import torch
@@ -27,6 +27,7 @@ from silomark.training.loop import choose_device
 _WORKER_START_SECONDS = 4.0
 # Sealing, summing and opening one value for one site, from benchmarks/round.py.
 _SECONDS_A_VALUE = {"masked": 3e-8, "shares": 1e-7, "ckks": 2e-7, "plain": 1e-8}
+_SMALL_MODEL = 50_000
 _CIPHERTEXT_VALUES = 8192
 
 
@@ -55,6 +56,11 @@ def one_thread() -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(before)
+
+
+def threads_for(parameters: int) -> AbstractContextManager[None]:
+    """Threads only slow small tensors down."""
+    return one_thread() if parameters < _SMALL_MODEL else nullcontext()
 
 
 def serial_seconds(prepared: Prepared) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from silomark.exfiltration.guard import Guard
 from silomark.federation.site import Outcome
 from silomark.files import write_atomic
 from silomark.models.weights import Weights, write_model
@@ -28,6 +29,7 @@ class SiteOutputs:
         }
         folder = self.folder_of(learner.site)
         write_model(folder / "model.safetensors", weights, card.metadata())
+        bounded = learner.guard.bounded if isinstance(learner.guard, Guard) else []
         report = SiteReport(
             site=learner.site,
             owner=learner.study.owner,
@@ -40,7 +42,12 @@ class SiteOutputs:
                 f"The privacy noise hid the scale of {', '.join(learner.unscaled)}. Give 'bounds' "
                 "under [privacy], or raise epsilon."
             ]
-            * bool(learner.unscaled),
+            * bool(learner.unscaled)
+            + [
+                f"The guard shortened the update of '{learner.site}' in {len(bounded)} round(s). "
+                "Check the model's code, or lower learning_rate."
+            ]
+            * bool(bounded),
         )
         write_atomic(folder / "report.json", report.model_dump_json(indent=1).encode())
         write_atomic(folder / "report.html", site_page(report).encode())

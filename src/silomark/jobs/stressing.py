@@ -1,7 +1,6 @@
 """Attacks a copy, and sets what each attack costs against the evidence that it leaves."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from pathlib import Path
 
 from silomark.attacks import anyone, insider
@@ -9,18 +8,18 @@ from silomark.attacks.replaying import accomplices, replay
 from silomark.attacks.thief import Attack, Thief
 from silomark.data.scaling import Scaling
 from silomark.errors import ModelError, StudyError
-from silomark.files import StrPath, refuse_existing, write_atomic
+from silomark.files import StrPath, refuse_report
 from silomark.jobs.judging import reference_for
 from silomark.jobs.preparing import Prepared, prepare_study
-from silomark.jobs.rehearsing import one_thread
+from silomark.jobs.rehearsing import threads_for
 from silomark.models.forms import open_model
 from silomark.models.weights import ModelLike, Weights, digest
-from silomark.report.pages import stress_page
+from silomark.report.pages import write_stress
 from silomark.report.results import AttackResult, StressReport
 from silomark.study.settings import Study
 from silomark.training.card import ModelCard
 from silomark.training.importance import important, sensitivities
-from silomark.training.learner import Learner
+from silomark.training.learner import Learner, summed
 from silomark.training.metrics import Tally
 from silomark.watermark.key import OwnerKey
 from silomark.watermark.key_file import as_key
@@ -29,7 +28,6 @@ from silomark.watermark.tracing import Scores
 from silomark.watermark.verdict import judge
 
 _WORTH_STEALING = 0.01
-_SMALL_MODEL = 1_000_000
 
 
 def stress(
@@ -44,9 +42,7 @@ def stress(
     on_attack: Callable[[int, int], None] | None = None,
 ) -> StressReport:
     """Run a fixed grid of attacks on a marked copy, and write `stress.html` and `stress.json`."""
-    page, figures = Path(out) / "stress.html", Path(out) / "stress.json"
-    for path in (page, figures):
-        refuse_existing(path, force=force)
+    refuse_report(Path(out), "stress", force=force)
     opened, prepared = as_key(key, passphrase), prepare_study(study)
     stored = reference_for(reference, key, opened)
     start = stored.weights if stored else None
@@ -55,7 +51,7 @@ def stress(
     copy = open_model(model)
     # A private study's scaling is noisy, and cannot be worked out again.
     scaling = ModelCard.read(copy.metadata, "The copy").scaling if prepared.study.privacy else None
-    with one_thread() if prepared.parameters < _SMALL_MODEL else nullcontext():
+    with threads_for(prepared.parameters):
         bench = _Bench(prepared, copy.weights, opened, start, scaling)
         grid, results = bench.grid(), []
         for attack in grid:
@@ -71,8 +67,7 @@ def stress(
         with_reference=start is not None,
         attacks=results,
     )
-    write_atomic(page, stress_page(report).encode())
-    write_atomic(figures, report.model_dump_json(indent=1).encode())
+    write_stress(Path(out), report)
     return report
 
 
@@ -97,7 +92,7 @@ class _Bench:
         self._learners = {site: prepared.learner(site) for site in prepared.study.sites}
         if not any(len(holding.test) for holding in prepared.holdings.values()):
             raise StudyError("The study has no test rows to measure an attack's cost on. Add rows.")
-        pooled = _summed([learner.statistics() for learner in self._learners.values()])
+        pooled = summed([learner.statistics() for learner in self._learners.values()])
         for learner in self._learners.values():
             learner.adopt(pooled)
             learner.scaling = scaling or learner.scaling
@@ -130,7 +125,7 @@ class _Bench:
         learners: list[Learner] = list(self._learners.values())
         tally = Tally(len(self._prepared.schema.answers))
         learners[0].load(weights)  # They share one model.
-        metrics = learners[0].summarise(tally, _summed([each.test(tally) for each in learners]))
+        metrics = learners[0].summarise(tally, summed([each.test(tally) for each in learners]))
         return (metrics.accuracy if tally.classes else metrics.r2) or 0.0
 
     def outcome(self, attack: Attack) -> AttackResult:
@@ -161,7 +156,3 @@ class _Bench:
             result.innocents_accused = [e.recipient for e in accused if e.recipient not in guilty]
             result.traced = len(result.named) == len(guilty)
         return result
-
-
-def _summed(lists: list[list[int]]) -> list[int]:
-    return [sum(values) for values in zip(*lists, strict=True)]

@@ -1,5 +1,8 @@
 """Gathers a finished run's results into its report."""
 
+import math
+import statistics
+
 from silomark.errors import FileError
 from silomark.federation.checkpoint import Progress
 from silomark.files import read_bounded, write_atomic
@@ -7,7 +10,7 @@ from silomark.jobs.preparing import Prepared
 from silomark.jobs.run_folder import RunFolder
 from silomark.report.exposure import guarantee
 from silomark.report.pages import run_page
-from silomark.report.results import RunReport
+from silomark.report.results import RunReport, Traffic
 from silomark.watermark.additive import WEAK_SCORE
 from silomark.watermark.key import OwnerKey
 from silomark.watermark.verdict import Verdict
@@ -26,14 +29,15 @@ def summarise(
     """Across machines there is no `verdict`: nobody holds both the key and the model."""
     study, last = prepared.study, progress.history[-1]
     traceable = bool(key and study.watermark.fingerprints)
-    summing = progress.costs.of("upload")
+    summing, uploads = progress.costs.of("upload"), sum(progress.uploads.values())
+    traffic = _traffic(prepared, progress)
     return RunReport(
         owner=study.owner,
         accuracy=last.metrics.accuracy,
         wdr=verdict.wdr if verdict else None,
         parameters=prepared.parameters,
-        bytes_up=summing.bytes_up // progress.uploads,
-        bytes_down=progress.download_bytes + summing.bytes_down // progress.uploads,
+        bytes_up=summing.bytes_up // uploads,
+        bytes_down=progress.download_bytes + summing.bytes_down // uploads,
         epsilon=study.privacy.epsilon if study.privacy else None,
         guarantee=guarantee(study, bool(prepared.schema.data.patient_id)),
         mode=study.aggregation.mode,
@@ -41,6 +45,7 @@ def summarise(
         task=str(prepared.schema.data.task),
         rounds=study.training.rounds,
         sites={site: progress.rows.get(site, 0) for site in study.sites},
+        traffic=traffic,
         sites_per_round=study.sites_per_round,
         metrics=last.metrics,
         method=key.method if key else None,
@@ -52,8 +57,30 @@ def summarise(
         costs=progress.costs.root,
         seconds=round(seconds, 2),
         notes=prepared.notes + _absences(progress),
-        warnings=prepared.warnings + _mark_warnings(last.predicted_score, verdict),
+        warnings=prepared.warnings
+        + _mark_warnings(last.predicted_score, verdict)
+        + [
+            f"Site '{site}' sent far more than its rounds call for. Check its log and its code."
+            for site, one in traffic.items()
+            if one.unusual
+        ],
     )
+
+
+def _traffic(prepared: Prepared, progress: Progress) -> dict[str, Traffic]:
+    """A site's data is sized from what the coordinator knows: its rows, at 4 bytes a value."""
+    each = {s: sent / (1 + progress.uploads.get(s, 0)) for s, sent in progress.sent.items()}
+    usual = statistics.median(each.values())
+    # One site also sends the common keys, which under CKKS are large.
+    slack = (prepared.study.aggregation.mode == "ckks") * ((64 << 20) + (1 << 20) * len(each))
+    return {
+        site: Traffic(
+            sent=sent,
+            data=4 * progress.rows.get(site, 0) * (1 + math.prod(prepared.schema.shape)),
+            unusual=each[site] > 2 * usual + 10_000 * len(each) + slack,
+        )
+        for site, sent in progress.sent.items()
+    }
 
 
 def _absences(progress: Progress) -> list[str]:

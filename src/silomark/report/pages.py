@@ -1,11 +1,14 @@
 """Renders the run's page and each site's own."""
 
 from functools import cache
+from pathlib import Path
 from typing import get_args
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from pydantic import BaseModel
 
 from silomark.federation.costs import Phase
+from silomark.files import write_atomic
 from silomark.report import wording
 from silomark.report.exposure import PROTECTION, exposure
 from silomark.report.results import RunReport, SiteReport, StressReport
@@ -42,6 +45,7 @@ def _templates() -> Environment:
         scores=wording.scores,
         accusation=wording.accusation,
         count="{:,}".format,
+        share="{:.1%}".format,
     )
     return environment
 
@@ -69,13 +73,19 @@ def site_page(report: SiteReport) -> str:
     return render("site.html", report=report)
 
 
-def stress_page(report: StressReport) -> str:
+def write_stress(folder: Path, report: StressReport) -> None:
     from silomark.report.charts import stress_charts
 
     findings = wording.stress_findings(report)
-    return render("stress.html", report=report, findings=findings, charts=stress_charts(report))
+    write_report_pair(folder, "stress", report, findings=findings, charts=stress_charts(report))
 
 
 def verdict_page(verdict: Verdict, **facts: object) -> str:
     enough = verdict.log10_p <= LOG10_DISPUTE_RATE
     return render("verdict.html", verdict=verdict, enough_for_a_dispute=enough, **facts)
+
+
+def write_report_pair(folder: Path, name: str, report: BaseModel, **facts: object) -> None:
+    """A page for people, and the same as JSON for scripts."""
+    write_atomic(folder / f"{name}.html", render(f"{name}.html", report=report, **facts).encode())
+    write_atomic(folder / f"{name}.json", report.model_dump_json(indent=1).encode())

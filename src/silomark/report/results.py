@@ -11,6 +11,14 @@ from silomark.watermark.tracing import Evidence
 from silomark.watermark.verdict import Verdict
 
 
+class Traffic(BaseModel):
+    """One site's, in bytes."""
+
+    sent: int
+    data: int
+    unusual: bool
+
+
 class RunReport(BaseModel):
     """Holds no secret and no patient value."""
 
@@ -33,6 +41,7 @@ class RunReport(BaseModel):
     rounds: int
     sites: dict[str, int]
     """Each site's training rows."""
+    traffic: dict[str, Traffic]
     sites_per_round: int
     metrics: Metrics
     method: str | None

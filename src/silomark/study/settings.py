@@ -21,6 +21,7 @@ from pydantic.fields import FieldInfo
 from silomark.errors import StudyError
 
 MAX_SITES = 1000
+MAX_ROUNDS = 2000
 MAX_CLASSES = 10_000
 MAX_WEIGHT = 1000.0
 DEFAULT_DELTA = 1e-5
@@ -129,7 +130,7 @@ class ModelSettings(Section):
 
 
 class TrainingSettings(Section):
-    rounds: int = Field(default=20, ge=1, le=2000)
+    rounds: int = Field(default=20, ge=1, le=MAX_ROUNDS)
     """How many times the sites' models are averaged."""
     local_epochs: int = Field(default=1, ge=1, le=10_000)
     """Passes over its rows that a site makes in a round."""
@@ -266,6 +267,19 @@ class PrivacySettings(Section):
         return self
 
 
+class GuardSettings(Section):
+    enabled: bool = True
+    """Whether each site restrains what its training code puts into an update."""
+    bits: int = Field(default=9, ge=2, le=24)
+    """Each tensor's change is rounded to this many bits below its typical size."""
+    max_change: float = Field(default=2.0, gt=0)
+    """The longest change in a round, as a multiple of the received model's length."""
+    max_bytes: int | None = Field(default=None, ge=1)
+    """The longest message that a site sends. Left out: a little over what the model needs."""
+    sanitize: Annotated[Literal["none", "low-bits", "signs"], AnyCase] = "none"
+    """A defence to run on each update as well: `low-bits` or `signs`."""
+
+
 class Study(Section):
     """A checked study. Its paths are absolute once it has been loaded."""
 
@@ -281,6 +295,7 @@ class Study(Section):
     aggregation: AggregationSettings = AggregationSettings()
     watermark: WatermarkSettings = WatermarkSettings()
     privacy: PrivacySettings | None = None
+    guard: GuardSettings = GuardSettings()
 
     @model_validator(mode="after")
     def _mode_suits_the_mark(self) -> Self:

@@ -16,6 +16,7 @@ _ALWAYS = {
     "aggregation": ("min_sites",),
     "watermark": ("enabled", "method", "fingerprints"),
     "privacy": ("level", "delta"),
+    "guard": ("enabled",),
 }
 
 
@@ -25,7 +26,7 @@ def study_text(study: Study, left_out: Mapping[str, str]) -> str:
     lines += _settings(study, ("owner", "seed"))
     lines += ["", "[sites]", _comment(Study.model_fields["sites"].description)]
     lines += [_pair(site, path) for site, path in study.sites.items()]
-    for name in ("data", "model", "training", "aggregation", "watermark", "privacy"):
+    for name in ("data", "model", "training", "aggregation", "watermark", "privacy", "guard"):
         if (section := getattr(study, name)) is None:
             continue
         shown = {*_ALWAYS.get(name, ()), *section.model_dump(exclude_defaults=True)} - {"features"}

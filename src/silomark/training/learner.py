@@ -1,6 +1,6 @@
 """A model together with one site's data: it trains, and is tested, there."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,13 +15,24 @@ from silomark.errors import StudyError
 from silomark.models.weights import Weights, read_model, to_state_dict
 from silomark.study.settings import Study, TrainingSettings
 from silomark.training.holdings import Holding
-from silomark.training.loop import Descent, choose_device, infer, scoring_batches, train_round
+from silomark.training.loop import (
+    Descent,
+    Lesson,
+    choose_device,
+    infer,
+    scoring_batches,
+    train_round,
+)
 from silomark.training.metrics import Metrics, Tally
 
 
 def statistics_count(schema: Schema, settings: TrainingSettings) -> int:
     """How many integers each site adds to the pooled statistics."""
     return moment_count(schema) + schema.outputs * (settings.class_weights == "balanced")
+
+
+def summed(counts: Sequence[Sequence[int]]) -> list[int]:
+    return [sum(values) for values in zip(*counts, strict=True)]
 
 
 def stated_class_weights(schema: Schema, settings: TrainingSettings) -> list[float] | None:
@@ -49,6 +60,9 @@ class Learner:
     class_weights: Sequence[float] | None = None
     unscaled: Sequence[str] = ()
     """The columns whose scale was lost in privacy noise."""
+    guard: Callable[[Weights, Weights, int], Weights] | None = None
+    """Turns the received and the trained tensors into those that may leave."""
+    lessons: Sequence[Lesson] = ()
 
     @property
     def rows(self) -> int:
@@ -78,6 +92,7 @@ class Learner:
         self.descend(round_number)
 
     def descend(self, round_number: int, descent: Descent | None = None) -> None:
+        received = {n: a.copy() for n, a in self.weights().items()} if self.guard else {}
         train_round(
             self.model,
             self.holding,
@@ -87,7 +102,11 @@ class Learner:
             generator=site_generator(self.study.seed, self.site, round_number),
             class_weights=self.class_weights,
             descent=descent,
+            lessons=self.lessons,
         )
+        if self.guard:
+            guarded = self.guard(received, self.weights(), round_number)
+            self.model.load_state_dict(to_state_dict(guarded), strict=False)
 
     def predictions(self, *, classifies: bool) -> tuple[Array, Array]:
         """The model's outputs on the test rows, and their labels."""

@@ -14,7 +14,7 @@ from silomark.data.schema import Array, Schema
 from silomark.errors import StudyError
 from silomark.models.building import is_frozen_norm
 from silomark.study.settings import TrainingSettings
-from silomark.training.holdings import Holding
+from silomark.training.holdings import Batch, Holding
 from silomark.training.optimizers import Optimizer
 
 _SCORING_VALUES = 1 << 18
@@ -55,6 +55,21 @@ class Descent(Protocol):
     def backward(self, batch: Array) -> None: ...
 
 
+class Lesson:
+    """What is taught besides the task."""
+
+    def mixed(self, x: torch.Tensor, y: torch.Tensor) -> Batch:
+        """The batch to train on."""
+        return x, y
+
+    def loss(self, model: nn.Module) -> torch.Tensor | None:
+        """A further term. Under privacy no noise covers it, so it may see no private row."""
+        return None
+
+    def stepped(self, model: nn.Module) -> None:
+        """Called after each step."""
+
+
 def train_round(
     model: nn.Module,
     holding: Holding,
@@ -65,6 +80,7 @@ def train_round(
     generator: np.random.Generator,
     class_weights: Sequence[float] | None = None,
     descent: Descent | None = None,
+    lessons: Sequence[Lesson] = (),
 ) -> None:
     """Train `model` in place for one round's local epochs."""
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -79,6 +95,8 @@ def train_round(
 
     def backward(batch: Array) -> None:
         x, y = holding.batch(batch, scaling)
+        for lesson in lessons:
+            x, y = lesson.mixed(x, y)
         # Over the rows, not over their weights, which would cancel at a site with one class.
         losses(model(suited(model, x)), y).mean().backward()
 
@@ -87,12 +105,17 @@ def train_round(
         for _ in range(settings.local_epochs):
             for batch in descent.batches() if descent else batches():
                 (descent.backward if descent else backward)(batch)
+                for term in (lesson.loss(model) for lesson in lessons):
+                    if term is not None:
+                        term.backward()
                 for parameter, anchor in zip(trained, anchors, strict=False):
                     if parameter.grad is not None:  # FedProx (Li et al. 2020, equation 2).
                         parameter.grad += settings.proximal * (parameter.detach() - anchor)
                 if descent is None:
                     nn.utils.clip_grad_norm_(trained, settings.max_gradient_norm, foreach=True)
                 optimizer.step()
+                for lesson in lessons:
+                    lesson.stepped(model)
     if settings.weight_decay:
         with torch.no_grad():
             for matrix in (parameter for parameter in trained if parameter.ndim >= 2):

@@ -40,7 +40,10 @@ def mark_clear(
     if recipient is not None:
         marked = _without_site_fingerprints(marked, key)
         score = strength * min(30, max(12, root / 8))
-        marked = _filled(marked, key, Fingerprints(key, 1).finished(recipient), None, score)
+        prints, rounds = Fingerprints(key, 1), {site.name: len(site.copies) for site in key.sites}
+        is_site = recipient in rounds
+        own = prints.fresh(recipient, rounds[recipient]) if is_site else prints.finished(recipient)
+        marked = _filled(marked, key, own, None, score)
     if key.projection is not None:
         marked = marked | {key.projection.tensor: marked[key.projection.tensor].copy()}
         mark_blind(ClearModel(marked), key, strength)

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
 
 from silomark import keystream
 from silomark.errors import OwnerKeyError
+from silomark.study.settings import MAX_ROUNDS
 
 MAX_PROJECTION_ENTRIES = 1 << 26
 
@@ -49,7 +50,7 @@ class Recipient(_Record):
     """A site of the study, or someone who was handed a finished model."""
 
     name: str = Field(min_length=1, max_length=200)
-    copies: str = Field(default="", pattern=r"^[01]*$")
+    copies: str = Field(default="", pattern=r"^[01]*$", max_length=MAX_ROUNDS)
     """For a site, whether it received the model after each round."""
     rows: int = Field(default=0, ge=0)
     """A site's training rows."""
@@ -74,6 +75,8 @@ class OwnerKey(_Record):
         lengths = {len(self.seed(purpose)) for purpose in self.seeds}
         if lengths != {keystream.SEED_BYTES} or {*self.seeds, *self.withheld} != set(PURPOSES):
             raise ValueError("a seed is missing or has the wrong length")
+        if len({carrier.name for carrier in self.carriers}) < len(self.carriers):
+            raise ValueError("two tensors have one name")
         if len({len(site.copies) for site in self.sites}) > 1:
             raise ValueError("the sites disagree on the number of rounds")
         if (self.method == "projection") != (self.projection is not None):

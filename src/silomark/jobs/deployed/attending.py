@@ -6,7 +6,6 @@ import logging
 import os
 import traceback
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -19,16 +18,15 @@ from silomark.files import StrPath, explained, sweep_partials, write_atomic
 from silomark.jobs.accounts import check_budget, learners_of, open_account
 from silomark.jobs.deployed.joining import SiteFolder
 from silomark.jobs.deployed.papers import Approval, certificate_name, spoken
-from silomark.jobs.deployed.party import Status, message_limit
+from silomark.jobs.deployed.party import Status
 from silomark.jobs.preparing import prepare_built
-from silomark.jobs.rehearsing import one_thread
+from silomark.jobs.rehearsing import threads_for
 from silomark.jobs.run_folder import RELEASED
 from silomark.jobs.site_outputs import SiteOutputs
 from silomark.training.holdings import RowHolding
 from silomark.wire import header_name, header_text
 
 _log = logging.getLogger(__name__)
-_SMALL_MODEL = 100_000
 
 
 class _Guarded:
@@ -108,13 +106,13 @@ def _attend(home: SiteFolder) -> None:
     site = Site(plan, vault, learner, prepared.start, keep)
     invitation = home.invitation()
     _log.info("Connecting to %s:%d, for as long as it takes.", invitation.host, invitation.port)
-    with one_thread() if plan.layout.size < _SMALL_MODEL else nullcontext():
+    with threads_for(plan.layout.size):
         serve_site(
             home.kits,
             certificate_name(vault.identity.public),
             _Guarded(site, home.root / "sent.jsonl"),
             lambda: site.is_closed,
-            limit=message_limit(plan),
+            limit=plan.message_limit,
             log=home.flare_log,
         )
     (home.root / RELEASED).unlink(missing_ok=True)

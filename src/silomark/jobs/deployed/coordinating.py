@@ -11,7 +11,7 @@ from silomark.federation.coordinator import Coordinator
 from silomark.files import StrPath, sweep_partials, write_atomic
 from silomark.jobs.deployed.convening import CoordinatorFolder
 from silomark.jobs.deployed.papers import Charter, certificate_name, spoken
-from silomark.jobs.deployed.party import Status, message_limit
+from silomark.jobs.deployed.party import Status
 from silomark.jobs.preparing import prepare_built
 from silomark.jobs.running import settle_start_and_key
 from silomark.jobs.summarising import read_report, summarise, write_report
@@ -69,7 +69,7 @@ def _coordinate(home: CoordinatorFolder, charter: Charter, deadline: float, quor
         (invitation.host, invitation.port),
         {site: certificate_name(identity) for site, identity in charter.roster.members.items()},
         deadline=deadline,
-        limit=message_limit(plan),
+        limit=plan.message_limit,
         log=home.flare_log,
     ) as transport:
         duties = replace(home.run.duties(), quorum=quorum, wait=wait)

@@ -14,7 +14,6 @@ from pydantic import BaseModel
 
 from silomark.engines.flare.kits import Kits
 from silomark.errors import FileError
-from silomark.federation.plan import Plan
 from silomark.files import exclusive, explained
 from silomark.jobs.deployed.papers import Invitation
 
@@ -106,11 +105,3 @@ def new_folder(out: Path) -> Iterator[Path]:
             partial.rename(out)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
-
-
-def message_limit(plan: Plan) -> int:
-    """Above the largest message of an honest party: a few encrypted models, and keys."""
-    layouts = [plan.layout, plan.test_counts(final=True).layout]
-    layouts += [plan.statistics.layout] if plan.statistics else []
-    relayed = len(plan.roster.members) if plan.study.aggregation.mode == "shares" else 0
-    return (128 << 20) + (32 + 12 * relayed) * sum(layout.size for layout in layouts)

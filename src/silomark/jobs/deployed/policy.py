@@ -34,6 +34,8 @@ class SiteSettings(Section):
     """Refuse a study that may sum over fewer sites than this."""
     allow_plain: bool = False
     """Whether to run mode `plain`, which shows this site's updates to the coordinator."""
+    allow_unguarded: bool = False
+    """Whether to run a study that switches off the guard on this site's updates."""
     allow_builders: Names = ()
     """Installed model builders that a study may name, such as `my_package.models:build`."""
 
@@ -46,6 +48,8 @@ class SiteSettings(Section):
         aggregation, kind, faults = study.aggregation, study.model.kind, []
         if aggregation.mode == "plain" and not self.allow_plain:
             faults.append("It shows updates to the coordinator (allow_plain = true).")
+        if not study.guard.enabled and not self.allow_unguarded:
+            faults.append("It switches off the guard on updates (allow_unguarded = true).")
         if kind not in (*BUILT_IN_MODELS, *self.allow_builders):
             faults.append(f'It runs a model builder (allow_builders = ["{kind}"]).')
         if (fewest := aggregation.min_sites) < self.min_sites:

@@ -5,7 +5,7 @@ import zipfile
 from pathlib import Path
 
 from silomark.errors import ModelError
-from silomark.files import explained
+from silomark.files import check_unpacked, explained
 from silomark.models.forms.stored import Stored, in_safetensors
 from silomark.models.weights import ModelLike, read_model
 
@@ -40,12 +40,10 @@ def _open_file(path: Path) -> Stored:
             head = file.read(9)
         if head[8:] == b"{":
             return in_safetensors(*read_model(path))
-        if head.startswith(b"PK") and not zipfile.is_zipfile(path):
-            raise ModelError(f"{path} is cut short or damaged. Copy it again.")
-        from silomark.models.forms import npz
+        if head.startswith(b"PK") and all(n.endswith(".npy") for n in _entries(path)):
+            from silomark.models.forms.npz import open_npz
 
-        if head.startswith(b"PK") and npz.is_npz(path):
-            return npz.open_npz(path)
+            return open_npz(path)
         if head.startswith((b"PK", b"\x80")):
             from silomark.models.forms.checkpoints import open_checkpoint
 
@@ -53,3 +51,12 @@ def _open_file(path: Path) -> Stored:
         from silomark.models.forms.onnx_files import open_onnx
 
         return open_onnx(path)
+
+
+def _entries(path: Path) -> list[str]:
+    try:
+        check_unpacked(path)
+        with zipfile.ZipFile(path) as archive:
+            return archive.namelist()
+    except (zipfile.BadZipFile, RuntimeError, ValueError):
+        raise ModelError(f"{path} is cut short or damaged. Copy it again.") from None

@@ -3,7 +3,6 @@
 import argparse
 import io
 import warnings
-import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 import torch
 
 from silomark.errors import ModelError
-from silomark.files import check_unpacked, write_atomic
+from silomark.files import write_atomic
 from silomark.models.forms.stored import Stored
 from silomark.models.weights import Weights, read_model, to_state_dict
 
@@ -29,8 +28,6 @@ def _inert_classes() -> list[Any]:
 
 
 def open_checkpoint(path: Path) -> Stored:
-    if zipfile.is_zipfile(path):
-        check_unpacked(path)
     try:
         with torch.serialization.safe_globals(_inert_classes()), warnings.catch_warnings():
             warnings.simplefilter("ignore")

@@ -7,21 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from silomark.errors import ModelError
-from silomark.files import check_unpacked, write_atomic
+from silomark.files import write_atomic
 from silomark.models.forms.stored import Stored
 from silomark.models.weights import Weights
 
 
-def is_npz(path: Path) -> bool:
-    with zipfile.ZipFile(path) as archive:
-        return all(name.endswith(".npy") for name in archive.namelist())
-
-
 def open_npz(path: Path) -> Stored:
-    check_unpacked(path)
     try:
         with np.load(path, allow_pickle=False) as arrays:
-            return Stored(dict(arrays), _write)
+            return Stored({name: np.asarray(arrays[name]) for name in arrays}, _write)
     except Exception:
         raise ModelError(
             f"{path} is damaged, or holds Python objects, which are never unpickled. Save each "

@@ -18,8 +18,8 @@ def open_onnx(path: Path) -> Stored:
     try:
         # onnx refuses external data from outside the model's own folder.
         model = onnx.load(path, format="protobuf")
-        tensors = {tensor.name: tensor for tensor in model.graph.initializer} | {
-            node.output[0]: node.attribute[0].t
+        tensors = {str(tensor.name): tensor for tensor in model.graph.initializer} | {
+            str(node.output[0]): node.attribute[0].t
             for node in model.graph.node
             if node.op_type == "Constant" and node.attribute[0].HasField("t")
         }

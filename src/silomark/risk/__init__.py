@@ -1,0 +1,1 @@
+"""Attacks on a model's privacy, and what their results mean for a release."""
