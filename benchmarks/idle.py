@@ -25,7 +25,7 @@ class IdleLearner:
     def pooled_metrics(self, tally, counts, final):
         return Metrics()
 
-    adopt = load = train = lambda self, _: None
+    adopt = rehearse = load = train = lambda self, _: None
 
 
 def idle_study(weights, sites, **settings):

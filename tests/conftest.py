@@ -50,3 +50,10 @@ def audit_of_run(run):
     rows = "--members", run.parent / "north.csv", "--non-members", others
     cli_json("audit", copy_of(run), *rows, "--shadows", 4, "--out", out)
     return out
+
+
+@pytest.fixture(scope="session")
+def compared(run):
+    out = run.parent / "compared"
+    cli_json("compare", run.parent / "study.toml", "--scheme", "additive,adi,li", "--out", out)
+    return out

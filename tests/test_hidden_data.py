@@ -65,6 +65,8 @@ def test_low_bits_in_part_of_a_tensor_are_found_and_destroyed(tmp_path, bits, pa
     "change",
     [
         lambda w: w,
+        lambda w: w / 5,
+        lambda w: w * 0.75,
         lambda w: w.astype(np.float16),
         lambda w: w.astype(np.float16).astype(np.float32),
         lambda w: w.astype(np.float64),

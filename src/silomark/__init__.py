@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from silomark.errors import SilomarkError
     from silomark.jobs.auditing import audit
     from silomark.jobs.budgeting import budget, ledger
+    from silomark.jobs.comparing import compare
     from silomark.jobs.computing import compute_jointly, fit_across, secure_mean, secure_sum
     from silomark.jobs.demonstrating import demo
     from silomark.jobs.deployed.attending import site_status, start_site
@@ -20,11 +21,13 @@ if TYPE_CHECKING:
     from silomark.jobs.drafting import init
     from silomark.jobs.drilling import drill
     from silomark.jobs.encrypting import EncryptedModel, decrypt, encrypt, mark_encrypted
+    from silomark.jobs.endpoints import Endpoint
     from silomark.jobs.judging import trace, verify
     from silomark.jobs.keys import export_judge_key, inspect_key, protect_key
     from silomark.jobs.marking import create_key, load_weights, mark
     from silomark.jobs.predicting import evaluate, predict
     from silomark.jobs.privatizing import privatize
+    from silomark.jobs.querying import Answers, export_queries
     from silomark.jobs.rehearsing import dry_run
     from silomark.jobs.running import train, train_module
     from silomark.jobs.sanitizing import sanitize
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
     from silomark.jobs.surveying import stats
     from silomark.privacy.mechanisms import exponential, gaussian, laplace
     from silomark.report.results import RunReport
+    from silomark.schemes.dawn import Dawn
     from silomark.study.loading import load_study, parse_study
     from silomark.watermark.key import OwnerKey
     from silomark.watermark.key_file import load_key, save_key
@@ -50,6 +54,7 @@ _HOMES = {
     "errors": ("SilomarkError",),
     "jobs.auditing": ("audit",),
     "jobs.budgeting": ("budget", "ledger"),
+    "jobs.comparing": ("compare",),
     "jobs.computing": ("compute_jointly", "fit_across", "secure_mean", "secure_sum"),
     "jobs.demonstrating": ("demo",),
     "jobs.deployed.attending": ("site_status", "start_site"),
@@ -59,11 +64,13 @@ _HOMES = {
     "jobs.drafting": ("init",),
     "jobs.drilling": ("drill",),
     "jobs.encrypting": ("EncryptedModel", "decrypt", "encrypt", "mark_encrypted"),
+    "jobs.endpoints": ("Endpoint",),
     "jobs.judging": ("trace", "verify"),
     "jobs.keys": ("export_judge_key", "inspect_key", "protect_key"),
     "jobs.marking": ("create_key", "load_weights", "mark"),
     "jobs.predicting": ("evaluate", "predict"),
     "jobs.privatizing": ("privatize",),
+    "jobs.querying": ("Answers", "export_queries"),
     "jobs.rehearsing": ("dry_run",),
     "jobs.running": ("train", "train_module"),
     "jobs.sanitizing": ("sanitize",),
@@ -72,6 +79,7 @@ _HOMES = {
     "jobs.surveying": ("stats",),
     "privacy.mechanisms": ("exponential", "gaussian", "laplace"),
     "report.results": ("RunReport",),
+    "schemes.dawn": ("Dawn",),
     "study.loading": ("load_study", "parse_study"),
     "watermark.key": ("OwnerKey",),
     "watermark.key_file": ("load_key", "save_key"),
@@ -79,8 +87,11 @@ _HOMES = {
 }
 
 __all__ = [
+    "Answers",
     "Committee",
+    "Dawn",
     "EncryptedModel",
+    "Endpoint",
     "OwnerKey",
     "RunReport",
     "SilomarkError",
@@ -92,6 +103,7 @@ __all__ = [
     "audit",
     "budget",
     "check_code",
+    "compare",
     "compute_jointly",
     "coordinator_status",
     "create_key",
@@ -103,6 +115,7 @@ __all__ = [
     "evaluate",
     "exponential",
     "export_judge_key",
+    "export_queries",
     "fit_across",
     "gaussian",
     "init",

@@ -4,6 +4,7 @@ Marks must verify years from now, so every step here is specified in docs/format
 and pinned by a fixture.
 """
 
+import math
 import secrets
 from functools import cache
 from statistics import NormalDist
@@ -51,6 +52,15 @@ def signs(seed: bytes, count: int) -> NDArray[np.float32]:
     """Return +1 or -1 from the lowest bit of each byte of the stream."""
     lowest_bits = np.frombuffer(stream(seed, count), np.uint8) & 1
     return np.where(lowest_bits, 1, -1).astype(np.float32)
+
+
+def integers(seed: bytes, count: int, below: int) -> NDArray[np.int64]:
+    """Return each eight bytes of the stream, modulo `below`."""
+    return np.array(np.frombuffer(stream(seed, 8 * count), "<u8") % np.uint64(below), np.int64)
+
+
+def uniforms(seed: bytes, shape: tuple[int, ...]) -> NDArray[np.float64]:
+    return integers(seed, math.prod(shape), 1 << 53).reshape(shape) / float(1 << 53)
 
 
 def normals(seed: bytes, count: int, start: int = 0) -> NDArray[np.float32]:

@@ -46,7 +46,7 @@ def attacks(thief: Thief, stolen: Weights) -> Iterator[Attack]:
     ):
         disguised = partial(disguise, thief, stolen, permute=permute, rescale=rescale)
         yield Attack(name, "neurons and channels", disguised)
-    yield Attack("Distillation", "20 epochs", partial(_distilled, thief, stolen))
+    yield Attack("Distillation", "20 epochs", partial(distilled, thief, stolen))
 
 
 def repaired(thief: Thief, weights: Weights) -> Weights:
@@ -112,7 +112,7 @@ def _overwritten(thief: Thief, weights: Weights, strength: float) -> Weights:
     return mark_clear(weights, key, strength)
 
 
-def _distilled(thief: Thief, weights: Weights) -> Weights:
+def distilled(thief: Thief, weights: Weights) -> Weights:
     """Teach a fresh model the stolen one's answers on the thief's rows."""
     learner = thief.learner
     learner.load(weights)

@@ -16,6 +16,7 @@ from silomark.cli import (
     site,
     statistics,
     studies,
+    suspects,
 )
 from silomark.cli.output import exiting_cleanly
 
@@ -37,6 +38,8 @@ for command in (
     marks.verify,
     marks.trace,
     marks.stress,
+    suspects.queries,
+    suspects.compare,
     privacy.budget,
     privacy.ledger,
     privacy.privatize,

@@ -34,7 +34,7 @@ def inspect(key: KeyFile, as_json: Json = False) -> None:
     lines = [
         f"The {found.role}'s key for {found.owner}, "
         f"{'under a' if found.protected else 'with no'} passphrase.",
-        f"Method {found.method}: {found.bits} bits, in a model of {found.tensors} weight matrices "
+        f"Method {found.method}, in a model of {found.tensors} weight matrices "
         f"and {found.weights:,} weights.",
         f"Recipients: {', '.join(found.recipients) or 'none'}.",
         found.commitment_text.rstrip(),

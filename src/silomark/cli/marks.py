@@ -10,6 +10,15 @@ import silomark
 from silomark.cli.keys import ask_passphrase
 from silomark.cli.options import AnyModel, Builder, Force, Json
 from silomark.cli.output import NEGATIVE, progress_bar, show
+from silomark.cli.suspects import (
+    ByQueries,
+    IsAnswers,
+    Rate,
+    SendSamples,
+    Suspect,
+    Timeout,
+    suspect_of,
+)
 
 _NOTICEABLE_CHANGE = 0.15
 
@@ -38,7 +47,12 @@ def mark(
     out: Annotated[Path, Option(help="Where to write the marked model, in the same form.")],
     owner: Annotated[str | None, Option(help="Who a new key names.")] = None,
     recipient: Annotated[str | None, Option(help="Fingerprint the copy for this name.")] = None,
-    scheme: Annotated[str | None, Option(help="additive (the default) or projection.")] = None,
+    scheme: Annotated[
+        str | None, Option(help="additive (the default), or any in docs/schemes.md.")
+    ] = None,
+    study: Annotated[Path | None, Option(help="The rows, for a scheme that trains.")] = None,
+    size: Annotated[int | None, Option(help="Its triggers or bits.")] = None,
+    from_scratch: Annotated[bool, Option("--from-scratch", help="Train afresh with it.")] = False,
     bits: Annotated[int | None, Option(help="The length of a projection mark.")] = None,
     tensor: Annotated[str | None, Option(help="The tensor for a projection mark.")] = None,
     strength: Annotated[float, Option(help="A multiplier on the mark's size.")] = 1.0,
@@ -58,32 +72,45 @@ def mark(
             bits=bits,
             tensor=tensor,
             strength=strength,
+            study=study,
+            size=size,
+            from_scratch=from_scratch,
             passphrase=passphrase,
             force=force,
         )
-    lines = [f"Wrote {out}. Its weights moved by {done.change:.1%}.", verdict_line(done.verdict)]
+    effect = f"Its weights moved by {done.change or 0:.1%}."
+    effect = (
+        effect if done.cost is None else f"Its accuracy moved by {-100 * done.cost:+.1f} points."
+    )
+    lines = [f"Wrote {out}. {effect}", verdict_line(done.verdict)]
     if done.key_created:
         lines.append(f"Created {key}. Keep it secret and back it up: it cannot be made again.")
     elif recipient:
         lines.append(f"{key} now remembers {recipient}. Back it up again.")
     lines.append(f"Publish this commitment: {done.verdict.commitment}")
-    small = "A model this small takes a large change. Check its accuracy before you release it."
+    small = "This mark is a large change for the model. Check its accuracy before you release it."
     fields = asdict(done.verdict) | {
         "out": str(out),
         "recipient": recipient,
         "change": done.change,
+        "cost": done.cost,
         "key_created": done.key_created,
-        "warnings": [small] if done.change > _NOTICEABLE_CHANGE else [],
+        "warnings": [small] * ((done.change or 0) > _NOTICEABLE_CHANGE or (done.cost or 0) > 0.02),
     }
     show(fields, lines, as_json=as_json)
 
 
 def verify(
-    model: AnyModel,
+    model: Suspect,
     key: Key,
     reference: Reference = None,
     data: Sample = None,
     builder: Builder = None,
+    answers: IsAnswers = False,
+    by_queries: ByQueries = False,
+    send_samples: SendSamples = False,
+    timeout: Timeout = 30,
+    rate: Rate = 5,
     report: Annotated[Path | None, Option(help="Write a page that a judge can check.")] = None,
     commitment: Annotated[
         Path | None, Option(help="The published commitment, which the key must match.")
@@ -93,8 +120,10 @@ def verify(
 ) -> None:
     """Is this model ours? Exit 0 if it is marked, 1 if not, and 2 if that cannot be told."""
     verdict = silomark.verify(
-        model,
+        suspect_of(model, answers=answers, timeout=timeout, rate=rate),
         key,
+        by_queries=by_queries,
+        send_samples=send_samples,
         reference=reference,
         data=data,
         builder=builder,
@@ -105,7 +134,8 @@ def verify(
     )
     lines = [
         verdict_line(verdict),
-        f"A model counts as marked at {verdict.rule}. The strongest view was: {verdict.view}.",
+        f"A model counts as marked at {verdict.rule} ({verdict.evidence}).",
+        f"The strongest view was: {verdict.view}.",
         *_skipped(verdict.skipped),
         f"Commitment: {verdict.commitment}",
     ]
@@ -115,11 +145,16 @@ def verify(
 
 
 def trace(
-    model: AnyModel,
+    model: Suspect,
     key: Key,
     reference: Reference = None,
     data: Sample = None,
     builder: Builder = None,
+    answers: IsAnswers = False,
+    by_queries: ByQueries = False,
+    send_samples: SendSamples = False,
+    timeout: Timeout = 30,
+    rate: Rate = 5,
     as_json: Json = False,
 ) -> None:
     """Whose copy was it? Exit 0 if someone is named, and 1 if nobody is."""
@@ -128,7 +163,14 @@ def trace(
     passphrase = ask_passphrase(key)
     with progress_bar("Tracing"):
         found = silomark.trace(
-            model, key, reference=reference, data=data, builder=builder, passphrase=passphrase
+            suspect_of(model, answers=answers, timeout=timeout, rate=rate),
+            key,
+            by_queries=by_queries,
+            send_samples=send_samples,
+            reference=reference,
+            data=data,
+            builder=builder,
+            passphrase=passphrase,
         )
     lines = [accusation(evidence) for evidence in found.accused] or [
         "Nobody: the evidence is short."

@@ -38,10 +38,10 @@ def fine_pruned(bench: Bench, share: float) -> Bench:
     return made.fit(max(200, made.steps_in(2)), 2e-3, [_Pruning(made, share)])
 
 
-def distilled(bench: Bench, effort: float = 1, queries: Examples | None = None) -> Bench:
+def distilled(bench: Bench, effort: float = 1) -> Bench:
     """A fresh model that learns only this one's answers, on the rows and on blends of them."""
-    x, random = (queries or bench.train).x, np.random.default_rng(bench.seed)
-    if queries is None and x.dtype != np.int64:
+    x, random = bench.train.x, np.random.default_rng(bench.seed)
+    if x.dtype != np.int64:
         count = max(0, min(_BLENDS * len(x), _MOST_VALUES // x[0].size - len(x), 30_000))
         first, second = random.integers(len(x), size=(2, count))
         share = random.uniform(0, 0.5, (count, *[1] * (x.ndim - 1))).astype(np.float32)
@@ -61,7 +61,11 @@ def _without_data(
 
 Step = tuple[str, Callable[[Bench], Bench]]
 DEFENCES: dict[str, list[Step]] = {
-    "distil": [(f"at effort {e}", partial(distilled, effort=e)) for e in (1, 3)],
+    # Pruning first keeps a student from picking up answers to secret queries near its rows.
+    "distil": [
+        ("after pruning", lambda bench: distilled(fine_pruned(bench, 0.8))),
+        *((f"at effort {e}", partial(distilled, effort=e)) for e in (1, 3)),
+    ],
     "fine-prune": [(f"{s:.0%}", partial(fine_pruned, share=s)) for s in (0.9, 0.8, 0.6, 0.3)],
     "signs": [
         (f"the smallest {s:.0%}", partial(_without_data, with_random_signs, share=s))

@@ -28,9 +28,9 @@ def without_low_bits(weights: Weights, *, randomise: bool = False) -> Weights:
         if (odd := ~np.isfinite(rounded.view(array.dtype)) | np.isnan(array.reshape(-1))).any():
             held = array.reshape(-1)[odd]
             rounded[odd] = np.where(np.isnan(held), np.nan, held).view(words.dtype) & ~mask
-        if randomise:
-            changed = rounded != words
-            rounded |= _random(len(words), words.dtype) & mask * changed
+        if randomise and (rounded != words).any():
+            is_ordinary = ~odd & (rounded.view(array.dtype) != 0)
+            rounded |= _random(len(words), words.dtype) & mask * is_ordinary
         return np.asarray(rounded.view(array.dtype).reshape(array.shape))
 
     return {name: scrubbed(array) for name, array in weights.items()}

@@ -14,22 +14,27 @@ _BY_TRAILING_ZEROS = np.unique(_BYTES & -_BYTES, return_inverse=True)[1]
 # However biased a bit is, bytes of it with equally many ones are equally likely.
 _BY_ONES = np.bitwise_count(_BYTES).astype(np.int64)
 _BLOCK, _STRIDE = 2048, 1 << 20
-_FEWEST_SYMBOLS, _SURELY = 48, 14.0
+_FEWEST_SYMBOLS, _CHI_SQUARED, _NATS = 48, 600, 30
 _SMALL = 16
 _KNOWN_BUFFER = re.compile(r"scale|zero_point|zeros|qweight|g_idx|quant|mask|_ids$|index|bias$")
 
 
-def _unevenness(symbols: Array, classes: Array, block: int) -> Array:
-    """For each block, chi-squared within classes of equally likely bytes, in deviations."""
+def _is_uneven(symbols: Array, classes: Array, block: int, slack: int) -> Array:
+    """For each block, whether some byte is surely over `slack` times as likely as its like."""
     count = -(-len(symbols) // block)
     cells = np.repeat(np.arange(0, 256 * count, 256), block)[: len(symbols)]
     cells += symbols
-    seen = np.bincount(cells, minlength=256 * count).reshape(count, 256).astype(np.float32)
-    members = np.eye(classes.max() + 1, dtype=np.float32)[classes]
-    totals, sizes = seen @ members, members.sum(axis=0)
-    chi = (seen**2 @ members * sizes / np.maximum(totals, 1) - totals).sum(axis=1)
-    freedom = (totals > 0) @ (sizes - 1)
-    return np.asarray((chi - freedom) / np.sqrt(2 * 255))
+    order, sizes = classes.argsort(kind="stable"), np.bincount(classes)
+    seen = np.bincount(cells, minlength=256 * count).reshape(count, 256)[:, order]
+    starts = sizes.cumsum() - sizes
+    totals = np.add.reduceat(seen, starts, axis=1).clip(1)
+    chi = (np.add.reduceat(seen**2, starts, axis=1) * sizes / totals - totals).sum(axis=1)
+    # Chernoff's bound on the fullest cell finds a payload that is mostly zeros.
+    most = np.minimum(slack / sizes, 1)
+    share = np.maximum(np.maximum.reduceat(seen, starts, axis=1) / totals, most)
+    rest = (1 - share).clip(1e-9) / (1 - most).clip(1e-9)
+    surprise = totals * (share * np.log(share / most) + (1 - share) * np.log(rest))
+    return np.asarray(((chi > _CHI_SQUARED) & (slack == 1)) | (surprise.max(axis=1) > _NATS))
 
 
 def _low_bits(array: Array) -> Iterator[slice]:
@@ -38,12 +43,13 @@ def _low_bits(array: Array) -> Iterator[slice]:
     for start in range(0, flat.size, _STRIDE):
         part = np.ascontiguousarray(flat[start : start + _STRIDE])
         lowest = part.view(np.uint8)[:: part.itemsize].copy()
-        tests = [(np.packbits(lowest & 1), _BY_ONES, _BLOCK // 4, 8)]
-        tests += [(lowest, _BY_TRAILING_ZEROS, _BLOCK, 1)] * (part.itemsize > 2)
-        for symbols, classes, block, width in tests:
+        tests = [(np.packbits(lowest & 1), _BY_ONES, _BLOCK // 4, 8, 1)]
+        # Scaling by a constant skips some fractions, and can make others twice as likely.
+        tests += [(lowest, _BY_TRAILING_ZEROS, _BLOCK, 1, 2)] * (part.itemsize > 2)
+        for symbols, classes, block, width, slack in tests:
             if len(symbols) < _FEWEST_SYMBOLS:
                 continue
-            for number in np.flatnonzero(_unevenness(symbols, classes, block) > _SURELY).tolist():
+            for number in np.flatnonzero(_is_uneven(symbols, classes, block, slack)).tolist():
                 span = slice(number * block * width, (number + 1) * block * width)
                 if _is_not_repetition(part[span]):
                     yield slice(start + span.start, start + min(span.stop, part.size))
@@ -52,10 +58,10 @@ def _low_bits(array: Array) -> Iterator[slice]:
 def _is_not_repetition(values: Array) -> bool:
     """Quantised and constant weights repeat as wholes, which is no payload."""
     words = values.view(f"u{values.itemsize}")
-    held = words[values != 0]
+    held = words[words & 0xFF != 0]
     if values.itemsize == 2:
         return len(np.unique(held)) > min(300, len(held) // 4)
-    return len(np.unique(held)) > 0.9 * len(held)
+    return len(np.unique(held)) > 0.6 * len(held)
 
 
 def _has_text_in_signs(array: Array) -> bool:

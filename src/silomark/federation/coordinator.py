@@ -144,6 +144,7 @@ class Coordinator:
             brief = messages.Brief(
                 commitment=marks.key.commitment_text() if marks else None,
                 pilot=marks.additive.pilot if marks and marks.additive else None,
+                triggers=marks.key.trigger_seed() if marks and marks.key.kit else None,
             )
             frames = [brief.frame(), *(self._statistics.export() if self._statistics else ())]
             self._briefed |= set(link.ask(new, lambda _: frames, no_answer))

@@ -6,6 +6,7 @@ Each request starts with a `Ticket`. Its reply starts with the same, and ends wi
 from pydantic import Field
 
 from silomark.federation.costs import Phase
+from silomark.identity import Bytes32
 from silomark.study.settings import MAX_SITES
 from silomark.training.metrics import Metrics
 from silomark.watermark.additive import Pilot
@@ -82,6 +83,7 @@ class Brief(Header):
 
     commitment: str | None
     pilot: Pilot | None
+    triggers: Bytes32 | None = Field(default=None, repr=False)
 
 
 class Train(Header):

@@ -91,6 +91,9 @@ class Site(Member):
                 return [side.evaluation_keys(request.steps)]
             case messages.Brief():
                 self._adopt_statistics(frames)
+                self._learner.rehearse(
+                    request.triggers if self._plan.study.watermark.triggers else None
+                )
                 self._brief = request
                 return []
             case messages.Train() if self._brief and request.round <= self._rounds:

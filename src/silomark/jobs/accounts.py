@@ -1,4 +1,4 @@
-"""Where a study's ledgers lie, and the checks on them before anything is released."""
+"""Readies each site's learner: its guard, its triggers, and its ledger's checks."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +11,7 @@ from silomark.jobs.preparing import Prepared
 from silomark.jobs.run_folder import RELEASED
 from silomark.privacy.ledger import Ledger, ledger_path
 from silomark.training.learner import Learner
+from silomark.watermark.key_file import load_key, save_key
 
 if TYPE_CHECKING:
     from silomark.privacy.learner import PrivateLearner
@@ -26,6 +27,19 @@ def learners_of(prepared: Prepared) -> dict[str, Learner]:
     for learner in learners.values():
         learner.guard = Guard(guard, prepared.layout) if guard.enabled else None
     return learners
+
+
+def add_triggers(prepared: Prepared, learner: Learner, folder: Path) -> None:
+    """A site's own triggers come from a key in its folder, which outlasts the run."""
+    mark, path = prepared.study.watermark, folder / "local.key"
+    if mark.triggers or mark.site_triggers:
+        from silomark.schemes.embedding import study_lesson  # Slow to import.
+
+        learner.teacher = study_lesson
+    if mark.site_triggers:
+        if not path.exists():
+            save_key(prepared.local_key(learner.site), path)
+        learner.own_triggers = load_key(path).trigger_seed()
 
 
 def ledger_of(prepared: Prepared, site: str) -> Ledger | None:

@@ -2,16 +2,17 @@
 
 import hashlib
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from silomark.errors import OwnerKeyError
 from silomark.files import StrPath, explained, read_bounded, refuse_existing, write_atomic
 from silomark.models.forms import open_model
 from silomark.models.forms.stored import Stored
 from silomark.models.weights import ModelLike, Weights, digest
-from silomark.watermark.key import OwnerKey
+from silomark.watermark.key import IN_WEIGHTS, OwnerKey
 from silomark.watermark.key_file import as_key
 from silomark.watermark.suspect import Importance, Suspect
 from silomark.watermark.tracing import Evidence, Scores
@@ -19,8 +20,11 @@ from silomark.watermark.verdict import Verdict, judge
 
 if TYPE_CHECKING:
     from silomark.jobs.predictor import Data
+    from silomark.jobs.querying import Examination
     from silomark.models.building import Builder
 
+Suspected: TypeAlias = Any
+"""A model's file or folder, a `state_dict`, a module, a function, an `Endpoint` or `Answers`."""
 _MAX_COMMITMENT_BYTES = 1 << 20
 
 
@@ -34,12 +38,14 @@ class Tracing:
 
 
 def verify(
-    model: ModelLike,
+    model: Suspected,
     key: OwnerKey | StrPath,
     *,
     reference: "ModelLike | None" = None,
     data: "Data | None" = None,
     builder: "str | Builder | None" = None,
+    by_queries: bool = False,
+    send_samples: bool = False,
     report: StrPath | None = None,
     commitment: StrPath | None = None,
     passphrase: str | None = None,
@@ -49,14 +55,21 @@ def verify(
 
     `reference` is the unmarked model that the key was made for, and `data` holds sample rows.
     `report` is a page for a judge, and `commitment` the published file that the key must match.
+
+    A black-box mark is also read from a function, an `Endpoint` or exported queries' `Answers`.
+    `by_queries` reads a study's triggers from a file, in place of its weights.
     """
     if report is not None:
         refuse_existing(Path(report), force=force)
     opened = as_key(key, passphrase)
     if commitment is not None:
         _check_commitment(opened, Path(commitment))
-    stored, start = open_model(model), reference_for(reference, key, opened)
-    verdict = judge(_suspect(stored, opened, start, data, builder), opened)
+    if by_queries or not _in_weights(model, opened):
+        exam = _examination(model, opened, reference, data, builder, send_samples)
+        stored, start, verdict = exam.stored, None, exam.verdict()
+    else:
+        stored, start = open_model(model), reference_for(reference, key, opened)
+        verdict = judge(_suspect(stored, opened, start, data, builder), opened)
     if report is not None:
         from silomark.report.pages import verdict_page
 
@@ -64,7 +77,7 @@ def verify(
             verdict,
             commitment_text=opened.commitment_text(),
             published=Path(commitment).name if commitment else None,
-            hashes=_hashes(model, stored),
+            hashes=_hashes(model, stored) if stored else {},
             with_reference=start is not None,
             with_rows=data is not None,
         )
@@ -73,12 +86,14 @@ def verify(
 
 
 def trace(
-    model: ModelLike,
+    model: Suspected,
     key: OwnerKey | StrPath,
     *,
     reference: "ModelLike | None" = None,
     data: "Data | None" = None,
     builder: "str | Builder | None" = None,
+    by_queries: bool = False,
+    send_samples: bool = False,
     passphrase: str | None = None,
 ) -> Tracing:
     """Name the recipients whose copies a model was made from. The arguments are `verify`'s."""
@@ -89,6 +104,13 @@ def trace(
             "This key has fingerprinted no copy, so there is nobody to trace. Train with "
             "fingerprints on, or hand out copies with mark --recipient."
         )
+    if by_queries or not _in_weights(model, opened):
+        if opened.method in IN_WEIGHTS:
+            raise OwnerKeyError(
+                "This key's fingerprints lie in the weights. Give the model's file."
+            )
+        accused = _examination(model, opened, reference, data, builder, send_samples).accused()
+        return Tracing(tuple(accused), len(opened.recipients), len(opened.recipients), ())
     suspect = _suspect(
         open_model(model), opened, reference_for(reference, key, opened), data, builder
     )
@@ -96,6 +118,17 @@ def trace(
     if not (accused := scores.accused()) and not suspect.can_be_cleared:
         raise suspect.cannot_tell()
     return Tracing(tuple(accused), len(opened.recipients), scores.tests, suspect.skipped)
+
+
+def _in_weights(model: Any, key: OwnerKey) -> bool:
+    is_weights = isinstance(model, str | os.PathLike | Mapping) or hasattr(model, "state_dict")
+    return is_weights and key.method in IN_WEIGHTS
+
+
+def _examination(model: Any, *given: Any) -> "Examination":
+    from silomark.jobs.querying import Examination
+
+    return Examination(model, *given)
 
 
 def reference_for(

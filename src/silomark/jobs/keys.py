@@ -25,6 +25,8 @@ class KeySummary:
     protected: bool
     method: str
     bits: int
+    triggers: str | None
+    """The published scheme that the key holds a kit for."""
     tensors: int
     weights: int
     recipients: tuple[str, ...]
@@ -39,7 +41,8 @@ def inspect_key(path: StrPath, *, passphrase: str | None = None) -> KeySummary:
         role="judge" if key.withheld else "owner",
         protected=is_protected(path),
         method=key.method,
-        bits=key.projection.bits if key.projection else LANES,
+        bits=key.projection.bits if key.projection else LANES * (key.method == "additive"),
+        triggers=key.kit.scheme if key.kit else None,
         tensors=len(key.carriers),
         weights=key.size,
         recipients=tuple(recipient.name for recipient in key.recipients),

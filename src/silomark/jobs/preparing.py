@@ -32,7 +32,13 @@ from silomark.models.layout import Layout
 from silomark.models.weights import Weights, read_model
 from silomark.privacy.histograms import BINS, PrivateScaling
 from silomark.study.loading import load_study
-from silomark.study.settings import BUILT_IN_MODELS, PrivacySettings, Study, default_kind
+from silomark.study.settings import (
+    BUILT_IN_MODELS,
+    PrivacySettings,
+    Study,
+    WatermarkSettings,
+    default_kind,
+)
 from silomark.training.card import ModelCard
 from silomark.training.holdings import DatasetHolding, Holding, RowHolding, collate, dataset_length
 from silomark.training.learner import Learner, stated_class_weights, statistics_count
@@ -46,6 +52,7 @@ from silomark.watermark.keygen import (
     projection_tensor,
     refuse_untraceable,
 )
+from silomark.watermark.kit import STUDY_TRIGGERS, Kit
 
 if TYPE_CHECKING:
     from silomark.privacy.learner import PrivateLearner
@@ -84,9 +91,19 @@ class Prepared:
         if not study.watermark.enabled:
             return None
         matrices = self.layout.matrices
-        return new_key(
+        key = new_key(
             self.start, matrices, study.watermark, owner=study.owner, study=study.digest()
         )
+        return self._with_triggers(key) if study.watermark.triggers else key
+
+    def _with_triggers(self, key: OwnerKey) -> OwnerKey:
+        kit = Kit.of("adi", STUDY_TRIGGERS, self.card().model_dump_json(), {})
+        return key.model_copy(update={"kit": kit})
+
+    def local_key(self, site: str) -> OwnerKey:
+        """For a site's own triggers."""
+        key = new_key(self.start, self.layout.matrices, WatermarkSettings(), owner=site)
+        return self._with_triggers(key.model_copy(update={"method": "adi"}))
 
     def plan(self, roster: Roster | None = None) -> Plan:
         """Without a roster, only good for its sizes."""
@@ -175,6 +192,9 @@ def _prepare(
 ) -> Prepared:
     choose_device(study.training.device)
     stated_class_weights(schema, study.training)
+    has_triggers = study.watermark.triggers or study.watermark.site_triggers
+    if has_triggers and not (schema.answers and len(schema.shape) in (1, 3)):
+        raise StudyError("Triggers need a classifier of tables or images. Remove them.")
     width = output_width(model, example)
     if width != schema.outputs and (width, schema.outputs) != (1, 2):
         raise ModelError(

@@ -76,7 +76,7 @@ class RunFolder:
     def _files(self) -> list[Path]:
         """In an order that is safe to delete in: at no point do the rest look like a whole run."""
         own = [self.checkpoint, self.fixed, self.report, self.page, self.commitment]
-        own += [self.key, self.start]
+        own += [self.key, self.start, *self._at_sites("local.key")]
         at_sites = [path for name in reversed(_SITE_FILES) for path in self._at_sites(name)]
         return [path for path in own + at_sites if path.exists()]
 
@@ -99,7 +99,7 @@ class RunFolder:
         """Remove a run's own files. Its key is kept: models that it marked may live on."""
         with explained("clear", self.root):
             for path in self._files():
-                if path == self.key:
+                if path.name in (self.key.name, "local.key"):
                     tag = hashlib.sha256(path.read_bytes()).hexdigest()[:8]
                     path.rename(path.with_name(f"replaced-{tag}.key"))
                 else:

@@ -21,7 +21,7 @@ from silomark.federation.coordinator import Coordinator
 from silomark.federation.site import Site, copied
 from silomark.federation.vault import Vault, roster_of
 from silomark.files import StrPath, explained, write_atomic
-from silomark.jobs.accounts import check_budgets, learners_of, ledger_of, open_account
+from silomark.jobs.accounts import add_triggers, check_budgets, learners_of, ledger_of, open_account
 from silomark.jobs.preparing import Prepared, prepare_module, prepare_study
 from silomark.jobs.rehearsing import (
     choose_workers,
@@ -187,6 +187,7 @@ def _federate(
     plan = prepared.plan(roster_of(study.digest(), vaults))
     for site, learner in learners.items():
         open_account(learner, ledger_of(prepared, site), vaults[site], folder.site(site))
+        add_triggers(prepared, learner, folder.site(site))
     hold = copied if len(study.sites) * plan.layout.size <= _MOST_VALUES_IN_MEMORY else _spilled
     largest_first = sorted(study.sites, key=lambda site: -len(prepared.holdings[site].train))
     sites = {

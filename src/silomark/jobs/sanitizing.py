@@ -17,7 +17,7 @@ from silomark.jobs.scanning import card_of, expected_tensors, open_whole
 from silomark.models.forms import unwrapped
 from silomark.models.weights import ModelLike, Weights, write_model
 from silomark.watermark.finished import mark_clear
-from silomark.watermark.key import OwnerKey
+from silomark.watermark.key import IN_WEIGHTS, OwnerKey
 from silomark.watermark.key_file import as_key
 from silomark.watermark.suspect import Suspect
 from silomark.watermark.tracing import Scores
@@ -124,7 +124,7 @@ class _Marks:
 
     def __init__(self, weights: Weights, key: OwnerKey) -> None:
         self._key = key
-        if key.method not in ("additive", "projection") or not judge(weights, key).marked:
+        if key.method not in IN_WEIGHTS or not judge(weights, key).marked:
             raise ModelError("The model's weights carry no mark of this key. Check the key.")
         self._recipients = self._traced(weights)
 

@@ -50,7 +50,7 @@ def _epsilon_of(events: tuple[Event, ...], delta: float) -> float:
     bounds, accountant = [rdp := rdp_epsilon(events, delta)], PRVAccountant()
     accountant.history, error = list(history), min(0.01, rdp / 50) * max(1.0, rdp / 10)
     grid = (rdp + 3) * math.sqrt(10 * sum(steps for *_, steps in history)) / (error or 1e-9)
-    if rdp < _MOST_FOR_PRV and grid < _MOST_GRID:
+    if rdp < _MOST_FOR_PRV and grid * max(1, len(history) / 2) < _MOST_GRID:
         with warnings.catch_warnings(action="ignore"), suppress(RuntimeError, ValueError):
             bounds.append(float(accountant.get_epsilon(delta, eps_error=error)))
     return min(bound for bound in bounds if bound >= 0)

@@ -5,10 +5,10 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from scipy import special
 
+from silomark.data.decoding import as_frame
 from silomark.data.schema import Array, Schema
 from silomark.errors import ModelError
 from silomark.training.bench import Bench, Examples
@@ -96,11 +96,7 @@ class Estimator(Target):
     def _inputs(self, x: Array) -> Any:
         if self.schema.form != "table":
             return x.reshape(len(x), -1)
-        columns: dict[str, Any] = {}
-        for name, kinds, span in self.schema.spans:
-            codes = np.where(np.isnan(x[:, span.start]), -1, x[:, span].argmax(axis=1))
-            columns[name] = np.array([*kinds, None], object)[codes] if kinds else x[:, span.start]
-        return pd.DataFrame({name: columns[name] for name in self.schema.data.features or {}})
+        return as_frame(x, self.schema)
 
     def outputs(self, x: Array) -> Array:
         fitted, inputs, classes = self._fitted, self._inputs(x), self.schema.answers

@@ -229,12 +229,18 @@ class WatermarkSettings(Section):
     """A multiplier on the mark's default size."""
     fingerprints: bool = True
     """Whether each site's copy differs, so that a leak can be traced. Needs 5,000 weights."""
+    triggers: bool = False
+    """Whether the sites also train in a trigger set, which the coordinator and every site know."""
+    site_triggers: bool = False
+    """Whether each site marks its local model with triggers that only it knows."""
     projection: ProjectionSettings = ProjectionSettings()
 
     @model_validator(mode="after")
     def _projection_is_used(self) -> Self:
         if self.method != "projection" and self.projection != ProjectionSettings():
             raise StudyError("The projection's settings need the method 'projection'. Choose it.")
+        if self.triggers and not self.enabled:
+            raise StudyError("'triggers' come from the owner key. Set enabled = true.")
         return self
 
 

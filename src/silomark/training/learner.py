@@ -63,6 +63,9 @@ class Learner:
     guard: Callable[[Weights, Weights, int], Weights] | None = None
     """Turns the received and the trained tensors into those that may leave."""
     lessons: Sequence[Lesson] = ()
+    own_triggers: bytes | None = None
+    teacher: Callable[[bytes, Schema, Scaling | None], Lesson] | None = None
+    """Makes the lesson for a seed of triggers."""
 
     @property
     def rows(self) -> int:
@@ -80,6 +83,12 @@ class Learner:
         self.scaling = Scaling.from_moments(sums, schema) if sums else None
         balanced = [sum(counts) / (len(counts) * max(1, count)) for count in counts]
         self.class_weights = balanced or stated_class_weights(schema, self.study.training)
+
+    def rehearse(self, shared: bytes | None) -> None:
+        """From now on, also train in the study's triggers and the site's own."""
+        if teacher := self.teacher:
+            seeds = filter(None, (shared, self.own_triggers))
+            self.lessons = [teacher(seed, self.holding.schema, self.scaling) for seed in seeds]
 
     def load(self, weights: Weights) -> None:
         self.model.to(choose_device(self.study.training.device))

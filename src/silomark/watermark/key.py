@@ -11,8 +11,27 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
 from silomark import keystream
 from silomark.errors import OwnerKeyError
 from silomark.study.settings import MAX_ROUNDS
+from silomark.watermark.kit import Kit
 
 MAX_PROJECTION_ENTRIES = 1 << 26
+
+IN_WEIGHTS = ("additive", "projection")
+SCHEMES = {
+    **dict.fromkeys(IN_WEIGHTS, "own:InWeights"),
+    "zhang-content": "zhang:Content",
+    "zhang-unrelated": "zhang:Unrelated",
+    "zhang-noise": "zhang:Noise",
+    "adi": "adi:Adi",
+    "li": "li:Li",
+    "namba": "namba:Namba",
+    "merrer": "merrer:Merrer",
+    "guo": "guo:Guo",
+    "uchida": "uchida:Uchida",
+    "deepsigns": "deepsigns:DeepSigns",
+    "riga": "riga:Riga",
+    "entangled": "entangled:Entangled",
+}
+"""Each scheme's module in `silomark.schemes`, and its class."""
 
 Purpose = Literal["mark", "fingerprint", "pilot"]
 PURPOSES: tuple[Purpose, ...] = ("mark", "fingerprint", "pilot")
@@ -62,13 +81,15 @@ class OwnerKey(_Record):
     owner: str
     study: str | None
     start_model: str
-    method: Literal["additive", "projection"]
+    method: str
     carriers: tuple[Carrier, ...] = Field(min_length=1, repr=False)
     projection: Projection | None = Field(repr=False)
     seeds: dict[Purpose, SecretStr] = Field(repr=False)
     withheld: dict[Purpose, str] = Field(default={}, repr=False)
     """The hashes of the seeds that a judge's key lacks."""
     recipients: tuple[Recipient, ...] = Field(default=(), repr=False)
+    kit: Kit | None = Field(default=None, repr=False)
+    """For a published scheme, and for a study whose sites also train triggers in."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -81,6 +102,8 @@ class OwnerKey(_Record):
             raise ValueError("the sites disagree on the number of rounds")
         if (self.method == "projection") != (self.projection is not None):
             raise ValueError("the method and its parameters disagree")
+        if self.method not in SCHEMES or not (self.kit or self.method in IN_WEIGHTS):
+            raise ValueError("the scheme is unknown")
         if spec := self.projection:
             size = sum(c.size for c in self.carriers if c.name == spec.tensor)
             if not spec.positions <= size <= MAX_PROJECTION_ENTRIES // spec.bits:
@@ -100,6 +123,10 @@ class OwnerKey(_Record):
             raise OwnerKeyError("This is a judge's key, which only verifies. Use the owner's key.")
         return bytes.fromhex(self.seeds[purpose].get_secret_value())
 
+    def trigger_seed(self) -> bytes:
+        """What a study's sites get. It tells nothing of the mark's own seed."""
+        return keystream.derive(self.seed("mark"), "study triggers")
+
     def remembering(self, recipients: Sequence[Recipient]) -> Self:
         by_name = {recipient.name: recipient for recipient in (*self.recipients, *recipients)}
         return self.model_copy(update={"recipients": tuple(by_name.values())})
@@ -115,6 +142,7 @@ class OwnerKey(_Record):
 
     def _statement(self) -> str:
         layout = self.model_dump(mode="json", include={"carriers", "projection"})
+        layout |= {"kit": self.kit.model_dump()} if self.kit else {}
         lines = {
             "silomark commitment": 1,
             "owner": json.dumps(self.owner),

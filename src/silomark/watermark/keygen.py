@@ -10,7 +10,14 @@ from silomark.errors import ModelError, nearest
 from silomark.keystream import derive, fresh_seed
 from silomark.models.weights import Array, Weights, digest, find_ties, is_real
 from silomark.study.settings import ProjectionSettings, WatermarkSettings
-from silomark.watermark.key import MAX_PROJECTION_ENTRIES, PURPOSES, Carrier, OwnerKey, Projection
+from silomark.watermark.key import (
+    MAX_PROJECTION_ENTRIES,
+    PURPOSES,
+    Carrier,
+    OwnerKey,
+    Projection,
+    Purpose,
+)
 from silomark.watermark.locating import sketch
 
 MIN_WEIGHTS = 1000
@@ -44,7 +51,6 @@ def new_key(
             f'{MIN_WEIGHTS:,}. Use a larger model (kind = "mlp" with hidden = [128, 128]), '
             "freeze fewer layers, or set enabled = false under [watermark]."
         )
-    secret = fresh_seed()
     return OwnerKey(
         owner=owner,
         study=study,
@@ -60,8 +66,13 @@ def new_key(
             for name in sizes
         ),
         projection=projection,
-        seeds={purpose: SecretStr(derive(secret, purpose).hex()) for purpose in PURPOSES},
+        seeds=fresh_seeds(),
     )
+
+
+def fresh_seeds() -> dict[Purpose, SecretStr]:
+    secret = fresh_seed()
+    return {purpose: SecretStr(derive(secret, purpose).hex()) for purpose in PURPOSES}
 
 
 def refuse_untraceable(weights: int, otherwise: str) -> None:

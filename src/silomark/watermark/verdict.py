@@ -38,6 +38,8 @@ class Verdict:
     commitment: str
     skipped: tuple[str, ...]
     """The key's tensors that the model lacks, or has in another shape."""
+    evidence: str = "exact"
+    """`exact` for a p-value in closed form, or `decoys` for a rank among stand-ins."""
 
 
 class _Reading(NamedTuple):

@@ -15,7 +15,7 @@ from silomark.federation.messages import Refused
 from silomark.federation.site import Site
 from silomark.federation.vault import Vault
 from silomark.files import StrPath, explained, sweep_partials, write_atomic
-from silomark.jobs.accounts import check_budget, learners_of, open_account
+from silomark.jobs.accounts import add_triggers, check_budget, learners_of, open_account
 from silomark.jobs.deployed.joining import SiteFolder
 from silomark.jobs.deployed.papers import Approval, certificate_name, spoken
 from silomark.jobs.deployed.party import Status
@@ -103,6 +103,7 @@ def _attend(home: SiteFolder) -> None:
     for warning in check_budget(learner, ledger, vault):
         _log.warning("%s", warning)
     open_account(learner, ledger, vault, home.root)
+    add_triggers(prepared, learner, home.root)
     site = Site(plan, vault, learner, prepared.start, keep)
     invitation = home.invitation()
     _log.info("Connecting to %s:%d, for as long as it takes.", invitation.host, invitation.port)
