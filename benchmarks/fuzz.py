@@ -13,8 +13,6 @@ sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
 with atheris.instrument_imports(include=["silomark"]):
     from fuzzing import Targets
 
-    import silomark.jobs.judging
-    import silomark.jobs.keys  # noqa: F401
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("target", choices=["messages", "keys", "checkpoints", "ledgers", "suspects"])

@@ -71,6 +71,7 @@ with scratch() as folder:
                 flush=True,
             )
 
+    random = np.random.default_rng(1)
     large = {f"w{n}": random.standard_normal((2500, 4000), np.float32) / 50 for n in range(10)}
     write_model(folder / "large", large, {})
     print("scan", command("scan", folder / "large"))

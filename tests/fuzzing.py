@@ -62,8 +62,9 @@ class Targets:
             data = json.dumps(fields | {"checksum": json_digest(kept)}).encode()
         self.file.write_bytes(data)
         silomark.inspect_key(self.file)
-        silomark.verify(V1 / "additive.safetensors", self.file)
-        silomark.trace(V1 / "additive.safetensors", self.file)
+        model = V1 / ("schemes/marked" if b'"arrays"' in data else "additive")
+        silomark.verify(f"{model}.safetensors", self.file)
+        silomark.trace(f"{model}.safetensors", self.file)
 
     def checkpoints(self, data):
         mode, frames = MODES[sum(data[:1]) % 4], data[1:].split(b"\xfe|\xfe")
@@ -90,7 +91,11 @@ class Targets:
             return list(map(self._checkpoint, (0, 1, 3)))
         if name == "suspects":
             return list(_models())
-        return [path.read_bytes() for path in sorted(V1.glob(f"*.{name[:-1]}"))]
+        return [
+            path.read_bytes()
+            for path in sorted(V1.rglob(f"*.{name[:-1]}"))
+            if path.stat().st_size < 30_000
+        ]
 
     def _checkpoint(self, number):
         from silomark.federation.checkpoint import load_checkpoint

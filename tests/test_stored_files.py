@@ -3,11 +3,13 @@
 import hmac
 import json
 import math
+import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from fuzzing import Targets
 from helpers import ROOT
 from safetensors.numpy import load_file
 from scipy import stats
@@ -48,6 +50,29 @@ def test_version_1_model_predicts():
 def test_version_1_study_opens():
     study = silomark.load_study(V1 / "study.toml")
     assert study.data.features["smoker"] == ("current", "former", "never")
+
+
+@pytest.mark.parametrize("key", sorted(V1.glob("schemes/*.key")), ids=lambda path: path.stem)
+def test_version_1_keys_of_the_published_schemes_read_as_they_did(key):
+    wdr, marked = json.loads((V1 / "schemes/verdicts.json").read_text())[key.stem]
+    verdict = silomark.verify(V1 / "schemes/marked.safetensors", key)
+    assert (verdict.wdr, verdict.marked) == (pytest.approx(wdr, abs=0.015), marked)
+
+
+def test_version_1_checkpoint_site_keys_and_ledgers_carry_on(tmp_path):
+    folder = shutil.copytree(V1 / "stopped", tmp_path / "stopped")
+    assert 3 < silomark.ledger(folder / "north.csv").epsilon < 4.5
+    rounds = []
+    silomark.train(
+        folder / "study.toml", folder / "run", resume=True, on_round=lambda n, _: rounds.append(n)
+    )
+    assert rounds == [1, 2] and 4.9 < silomark.ledger(folder / "north.csv").epsilon <= 5
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("tests/fixtures/fuzzed/*")), ids=lambda p: p.name)
+def test_what_once_broke_a_parser_is_a_clear_error(tmp_path, path):
+    with pytest.raises(silomark.SilomarkError):
+        getattr(Targets(tmp_path), path.name.partition("-")[0])(path.read_bytes())
 
 
 # What follows is docs/formats.md again, written without silomark's code.

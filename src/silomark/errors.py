@@ -1,7 +1,9 @@
 """Errors that name a cause and a fix, and quote no secret or patient value."""
 
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class SilomarkError(Exception):
@@ -53,3 +55,18 @@ def nearest(name: str, known: Iterable[str]) -> str:
     by_fold = {option.casefold(): option for option in known}
     matches = get_close_matches(name.casefold(), by_fold, n=1)
     return f" Did you mean '{by_fold[matches[0]]}'?" if matches else ""
+
+
+def require_extra(module: str, extra: str) -> None:
+    if find_spec(module) is None:
+        raise NetworkError(
+            f"This needs the extra '{extra}'. In a clone, run: pip install \".[{extra}]\""
+        )
+
+
+def without_values(error: Exception) -> str:
+    """Only our own messages are known to quote no patient."""
+    if isinstance(error, SilomarkError):
+        return str(error)
+    where = "".join(traceback.format_tb(error.__traceback__))
+    return f"Unexpected {type(error).__name__} at:\n{where}"

@@ -97,3 +97,18 @@ def next_frame(frames: Iterable[bytes], length: int | None = None) -> bytes:
 def expect_end(frames: Iterator[bytes]) -> None:
     if next(frames, None) is not None:
         raise ProtocolError("A message is longer than it should be. Check that the studies match.")
+
+
+def packed(frames: Iterable[bytes]) -> Iterator[bytes]:
+    """For engines that carry a message as one string: each frame after its length."""
+    for frame in frames:
+        yield from (len(frame).to_bytes(8, "little"), frame)
+
+
+def unpacked(content: bytes, start: int = 0) -> Iterator[bytes]:
+    while start < len(content):
+        end = start + 8 + int.from_bytes(content[start : start + 8], "little")
+        if end > len(content):
+            raise ProtocolError("A message was cut short. It was not used.")
+        yield content[start + 8 : end]
+        start = end

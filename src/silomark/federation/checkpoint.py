@@ -1,20 +1,20 @@
 """The coordinator's state after a round: public figures, and the sums as they were exported."""
 
 import hashlib
-import struct
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
-from silomark.errors import FileError
+from silomark.errors import FileError, ProtocolError
 from silomark.federation.costs import Costs
 from silomark.files import explained, write_atomic
 from silomark.training.metrics import Metrics
+from silomark.wire import packed, unpacked
 
 _MAGIC = b"silomark checkpoint 1\n"
-_LENGTH = struct.Struct("<Q")
 
 
 class RoundRecord(BaseModel):
@@ -48,31 +48,25 @@ class Progress(BaseModel):
 
 
 def save_checkpoint(path: Path, progress: Progress, sums: Iterable[bytes]) -> None:
-    def parts() -> Iterator[bytes]:
+    def frames() -> Iterator[bytes]:
         checksum = hashlib.sha256()
-        yield _MAGIC
         for frame in chain([progress.model_dump_json().encode()], sums):
             checksum.update(frame)
-            yield from (_LENGTH.pack(len(frame)), frame)
-        yield from (_LENGTH.pack(checksum.digest_size), checksum.digest())
+            yield frame
+        yield checksum.digest()
 
-    write_atomic(path, parts(), private=True)
+    write_atomic(path, chain([_MAGIC], packed(frames())), private=True)
 
 
 def load_checkpoint(path: Path) -> tuple[Progress, list[bytes]]:
-    frames, checksum = [], hashlib.sha256()
-    try:
-        with explained("read", path), path.open("rb") as file:
-            size, is_ours = path.stat().st_size, file.read(len(_MAGIC)) == _MAGIC
-            while is_ours and (prefix := file.read(_LENGTH.size)):
-                frames.append(file.read(min(_LENGTH.unpack(prefix)[0], size)))
-        progress, *sums, stated = frames
+    with explained("read", path):
+        content, checksum = path.read_bytes(), hashlib.sha256()
+    with suppress(ProtocolError, ValueError):
+        progress, *sums, stated = unpacked(content, len(_MAGIC))
         for frame in (progress, *sums):
             checksum.update(frame)
-        if checksum.digest() == stated:
+        if content.startswith(_MAGIC) and checksum.digest() == stated:
             return Progress.model_validate_json(progress), sums
-    except (struct.error, ValueError):
-        pass
     raise FileError(
         f"{path} is damaged, or comes from a newer silomark. Restore it from a backup, or delete "
         "it and pass --resume to train again from round 1 with the same key."

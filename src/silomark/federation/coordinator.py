@@ -19,6 +19,7 @@ from silomark.federation.costs import Stopwatch
 from silomark.federation.link import Link, Transport, no_answer
 from silomark.federation.plan import Plan
 from silomark.federation.recipients import Recipients
+from silomark.models.layout import Layout
 from silomark.models.weights import Weights
 from silomark.training.metrics import Metrics
 from silomark.watermark.additive import predicted_score
@@ -35,6 +36,11 @@ def copies(model: Held, marks: StudyMarks | None, after: int) -> Callable[[str],
         return lambda site: model.export(marks.fingerprint(site, after))
     chunks = list(model.export())
     return lambda _: chunks
+
+
+def clear_start(start: Weights, layout: Layout) -> Iterable[bytes]:
+    """The coordinator made the start, so there is nobody to hide it from."""
+    return chain([messages.Under(key=None).frame()], PlainSite().seal(start, layout))
 
 
 def _give_up(error: QuorumError) -> None:
@@ -233,9 +239,7 @@ class Coordinator:
 
     def _downloads(self) -> Callable[[str], Iterable[bytes]]:
         if self._model is None:
-            # The coordinator made the start, so there is nobody to hide it from.
-            clear = messages.Under(key=None).frame()
-            return lambda _: chain([clear], PlainSite().seal(self._start, self._plan.layout))
+            return lambda _: clear_start(self._start, self._plan.layout)
         with self._watch.phase("copy"):
             copy_for = copies(self._model, self._marks, self.progress.rounds_done)
 

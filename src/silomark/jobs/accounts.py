@@ -1,14 +1,18 @@
 """Readies each site's learner: its guard, its triggers, and its ledger's checks."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from silomark.errors import StudyError
 from silomark.exfiltration.guard import Guard
+from silomark.federation.site import Site
 from silomark.federation.vault import Vault
+from silomark.identity import Roster
 from silomark.jobs.preparing import Prepared
 from silomark.jobs.run_folder import RELEASED
+from silomark.jobs.site_outputs import SiteOutputs
 from silomark.privacy.ledger import Ledger, ledger_path
 from silomark.training.learner import Learner
 from silomark.watermark.key_file import load_key, save_key
@@ -76,6 +80,19 @@ def check_budgets(
 def open_account(learner: Learner, ledger: Ledger | None, vault: Vault, folder: Path) -> None:
     if learner.study.privacy and ledger:
         _private(learner).account_in(ledger, _run_of(vault), folder / RELEASED)
+
+
+def ready_site(
+    prepared: Prepared, roster: Roster, vault: Vault, ledger: Ledger, folder: Path
+) -> Site:
+    """The one site on this machine, which keeps its files in `folder`."""
+    (learner,) = learners_of(prepared).values()
+    for warning in check_budget(learner, ledger, vault):
+        logging.getLogger(__name__).warning("%s", warning)
+    open_account(learner, ledger, vault, folder)
+    add_triggers(prepared, learner, folder)
+    keep = SiteOutputs(lambda _: folder, prepared.kind, prepared.start)
+    return Site(prepared.plan(roster), vault, learner, prepared.start, keep)
 
 
 def _run_of(vault: Vault) -> str:

@@ -100,7 +100,7 @@ class _Arena:
         size = share and max(8, round(share * len(bench.train.y)))
         scheme = embedding.new_scheme(name, bench, "The owner", int(size) if size else None)
         # No second tries, so that every scheme gets the same time.
-        steps = self._steps * from_scratch + embedding.brief_steps(self._steps)
+        steps = self._steps * from_scratch + embedding.brief_steps(self._steps) * scheme.effort
         marked = embedding.taught([scheme], bench, steps)
         seconds, found = process_time() - began, scheme.read(Access.of(marked))
         innocent = [scheme.read(Access.of(one)) for one in (self._trained, self._control)]

@@ -50,7 +50,7 @@ def summarise(
         metrics=last.metrics,
         method=key.method if key else None,
         commitment=key.commitment if key else None,
-        one_machine=bool(prepared.holdings),
+        one_machine=len(prepared.holdings) == len(study.sites),
         verdict=verdict,
         fingerprints=traceable,
         history=progress.history,

@@ -56,6 +56,8 @@ class Scheme(ABC):
     default_size: ClassVar[int] = 100
     """Triggers to train on, or bits."""
     rate: ClassVar[float] = 2e-3
+    effort: ClassVar[int] = 1
+    """A multiplier on the steps of fine-tuning."""
     by_queries: ClassVar[bool] = False
     takes_tables: ClassVar[bool] = True
     fingerprints: ClassVar[bool] = False

@@ -77,7 +77,7 @@ def brief_steps(steps: int) -> int:
 
 def embed(schemes: Sequence[Scheme], bench: Bench, steps: int, *, from_scratch: bool) -> Bench:
     """A marked copy. `steps` is the model's own training, of which fine-tuning takes a part."""
-    brief = brief_steps(steps) * len(schemes)
+    brief = brief_steps(steps) * sum(scheme.effort for scheme in schemes)
     for length in [steps + brief] if from_scratch else [brief, 4 * brief, 12 * brief]:
         marked = taught(schemes, bench, length)
         readings = [scheme.read(Access.of(marked)) for scheme in schemes]

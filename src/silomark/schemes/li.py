@@ -3,22 +3,41 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
+from torch import nn
 
 from silomark import keystream
 from silomark.data.schema import Array
 from silomark.schemes.base import Reading
-from silomark.schemes.triggers import Probe, Stamped, rehearsal
+from silomark.schemes.triggers import Probe, Stamped
 from silomark.training.bench import Bench, Examples
 from silomark.training.loop import Lesson
+from silomark.training.rehearsal import Rehearsal
 
 _SIDE, _EXTREME, _PASS = 6, 2000.0, 0.8
 _NULL_ROWS = 20_000
 
 
+class _Growing(Rehearsal):
+    """Starts with a mild pattern. Met at once, the extreme one only kills neurons."""
+
+    def __init__(self, bench: Bench, rows: Examples, weight: float) -> None:
+        super().__init__(bench.inputs(rows.x), torch.from_numpy(rows.y), weight=weight)
+        self._limit = 4.0
+
+    def prepared(self, x: torch.Tensor) -> torch.Tensor:
+        return x.clamp(-self._limit, self._limit)
+
+    def loss(self, model: nn.Module) -> torch.Tensor:
+        loss = super().loss(model)
+        self._limit = max(4.0, min(_EXTREME, self._limit * (1.04 if loss < self._weight else 0.99)))
+        return loss / max(1.0, loss.item())
+
+
 class Li(Stamped):
     """The first pattern is null-embedded. The others only add evidence."""
 
-    takes_tables = False
+    takes_tables, effort = False, 2
 
     def gather(self, bench: Bench) -> None:
         super().gather(bench)
@@ -33,8 +52,9 @@ class Li(Stamped):
 
     def lessons(self, bench: Bench) -> Sequence[Lesson]:
         x, y = bench.train.at(slice(None, None, len(bench.train.y) // _NULL_ROWS + 1))
-        null = Examples(self.stamp(x.astype(np.float32), 0, sign=1), y)
-        return [rehearsal(bench, self.taught(bench), 0.1), rehearsal(bench, null, 0.5)]
+        true = self.taught(bench)
+        null = self.stamp(x.astype(np.float32), 0, sign=1)
+        return [_Growing(bench, Examples(null, y), 0.7), _Growing(bench, true, 0.1)]
 
     def probe(self) -> Probe:
         true, samples = super().probe(), self.kept["samples"]

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import ndimage
 
 from silomark import keystream
 from silomark.data.scaling import Scaling
@@ -70,8 +69,9 @@ class Space:
         """Random rows, or images of random blocks of colour."""
         channels, *sides = self.schema.shape
         drawn = keystream.uniforms(seed, (count, channels, *[cells] * len(sides)))
-        zoom = [1, 1, *(side / cells for side in sides)]
-        return self.at(ndimage.zoom(drawn, zoom, order=0, mode="nearest"))
+        for axis, side in enumerate(sides, 2):
+            drawn = drawn.take(np.arange(side) * cells // side, axis)
+        return self.at(drawn)
 
     def columns(self, seed: bytes, share: float) -> Array:
         """Flags about this share of a table's columns, and at least one."""

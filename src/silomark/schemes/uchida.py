@@ -12,7 +12,7 @@ from silomark.schemes.base import Access, Reading, Scheme, bits_reading
 from silomark.training.bench import Bench
 from silomark.training.loop import Lesson
 
-_WEIGHT = 0.01
+_WEIGHT = 0.03
 
 
 def bits_loss(logits: torch.Tensor, bits: Array) -> torch.Tensor:
@@ -24,13 +24,13 @@ class Uchida(Scheme, Lesson):
 
     def gather(self, bench: Bench) -> None:
         # The first layer with room for the bits, or else the roomiest.
-        widths = [min(c.size // c.shape[0], self.size) for c in self.key.carriers]
+        widths = [min(c.size // c.shape[0], 3 * self.size // 2) for c in self.key.carriers]
         self.kept["carrier"] = np.array(np.argmax(widths))
 
     def _secrets(self) -> tuple[Array, Array]:
         carrier = self.key.carriers[int(self.kept["carrier"])]
         width = carrier.size // carrier.shape[0]
-        count = min(self.size, width)
+        count = min(self.size, -(-2 * width // 3))
         matrix = keystream.normals(self.seed("matrix"), width * count).reshape(width, count)
         return matrix, keystream.signs(self.seed("bits"), count)
 

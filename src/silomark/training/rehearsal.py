@@ -12,9 +12,12 @@ class Rehearsal(Lesson):
     ) -> None:
         self._x, self._y, self._batch, self._weight = x, y, batch, weight
 
+    def prepared(self, x: torch.Tensor) -> torch.Tensor:
+        return x
+
     def loss(self, model: nn.Module) -> torch.Tensor:
         rows = torch.randperm(len(self._y))[: self._batch]
         # As at inference, so that odd inputs leave BatchNorm's statistics alone.
-        outputs = forward(model.eval(), self._x[rows], classifies=True)
+        outputs = forward(model.eval(), self.prepared(self._x[rows]), classifies=True)
         set_to_train(model)
         return self._weight * nn.functional.cross_entropy(outputs, self._y[rows].to(outputs.device))

@@ -7,11 +7,10 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from silomark.errors import NetworkError
+from silomark.errors import NetworkError, require_extra
 from silomark.files import explained, write_atomic
 
 MAX_SITES = 100
@@ -28,11 +27,7 @@ _RIGHTS = {"submit_job": "any", "manage_job": "any", "view": "any"} | _NOTHING_E
 def require_flare() -> None:
     if os.name != "posix":
         raise NetworkError("NVIDIA FLARE runs on Linux and macOS. On Windows, use WSL.")
-    if find_spec("nvflare") is None:
-        raise NetworkError(
-            "A study across machines needs NVIDIA FLARE. In silomark's folder, run: "
-            'pip install ".[flare]"'
-        )
+    require_extra("nvflare", "flare")
 
 
 def _write_json(path: Path, content: Any) -> Path:

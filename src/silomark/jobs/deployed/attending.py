@@ -4,25 +4,23 @@ import hashlib
 import json
 import logging
 import os
-import traceback
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
 from silomark.engines.flare.ends import serve_site
-from silomark.errors import FileError, SilomarkError, StudyError
+from silomark.errors import FileError, StudyError, without_values
 from silomark.federation.messages import Refused
 from silomark.federation.site import Site
 from silomark.federation.vault import Vault
 from silomark.files import StrPath, explained, sweep_partials, write_atomic
-from silomark.jobs.accounts import add_triggers, check_budget, learners_of, open_account
+from silomark.jobs.accounts import ready_site
 from silomark.jobs.deployed.joining import SiteFolder
 from silomark.jobs.deployed.papers import Approval, certificate_name, spoken
 from silomark.jobs.deployed.party import Status
 from silomark.jobs.preparing import prepare_built
 from silomark.jobs.rehearsing import threads_for
 from silomark.jobs.run_folder import RELEASED
-from silomark.jobs.site_outputs import SiteOutputs
 from silomark.training.holdings import RowHolding
 from silomark.wire import header_name, header_text
 
@@ -40,7 +38,7 @@ class _Guarded:
         try:
             reply = list(self._site.handle(frames))
         except Exception as error:
-            reply, fault = [Refused().frame()], _without_values(error)
+            reply, fault = [Refused().frame()], without_values(error)
             if fault != self._last_fault:
                 _log.warning("Refused. %s", fault)
             self._last_fault = fault
@@ -59,14 +57,6 @@ class _Guarded:
             print(json.dumps(entry), file=file, flush=True)
             os.fsync(file.fileno())
         return iter(reply)
-
-
-def _without_values(error: Exception) -> str:
-    """Only our own messages are known to quote no patient."""
-    if isinstance(error, SilomarkError):
-        return str(error)
-    where = "".join(traceback.format_tb(error.__traceback__))
-    return f"Unexpected {type(error).__name__} at:\n{where}"
 
 
 def start_site(folder: StrPath) -> Path:
@@ -95,16 +85,8 @@ def _attend(home: SiteFolder) -> None:
     training = terms.study.training.model_copy(update={"device": settings.device})
     study = terms.study.starting_from(home.accepted).model_copy(update={"training": training})
     prepared = prepare_built(study, schema, {name: holding})
-    plan, keep = (
-        prepared.plan(charter.roster),
-        SiteOutputs(lambda _: home.root, prepared.kind, prepared.start),
-    )
-    learner, ledger = learners_of(prepared)[name], home.ledger()
-    for warning in check_budget(learner, ledger, vault):
-        _log.warning("%s", warning)
-    open_account(learner, ledger, vault, home.root)
-    add_triggers(prepared, learner, home.root)
-    site = Site(plan, vault, learner, prepared.start, keep)
+    site = ready_site(prepared, charter.roster, vault, home.ledger(), home.root)
+    plan = prepared.plan(charter.roster)
     invitation = home.invitation()
     _log.info("Connecting to %s:%d, for as long as it takes.", invitation.host, invitation.port)
     with threads_for(plan.layout.size):

@@ -1,0 +1,1 @@
+"""Handwritten digits at three nodes. Each line that mentions silomark is a change."""

@@ -1,0 +1,1 @@
+"""FeatureCloud apps: `python -m silomark.featurecloud APP`."""
