@@ -8,6 +8,9 @@ import shutil
 import pytest
 from helpers import ROOT, blocks, cli, write_heart
 
+import silomark
+from typer.main import get_command
+from silomark.cli import app
 from silomark.study.settings import Study, subsection
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -34,6 +37,12 @@ def test_python_examples_run(tmp_path, monkeypatch, page):
     examples = "\n".join(blocks(f"docs/{page}", "python"))
     assert "assert " in examples
     exec(examples, {})
+
+
+def test_the_references_name_every_function_and_command():
+    python, commands = ((ROOT / f"docs/{page}.md").read_text() for page in ("python", "commands"))
+    assert [name for name in silomark.__all__ if f"`{name}`" not in python] == []
+    assert [name for name in get_command(app).commands if f"`{name}" not in commands] == []
 
 
 def test_tutorial_runs_on_files_of_the_heart_datas_form(tmp_path, monkeypatch):

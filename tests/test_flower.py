@@ -71,7 +71,11 @@ def test_on_a_real_superlink(tmp_path, monkeypatch):
         (home / "config.toml").write_text(
             '[superlink.here]\naddress = "127.0.0.1:8000"\ninsecure = true\n'
         )
-        net.start(COORDINATOR, "flower-superlink --insecure > link.log 2>&1", FLWR_HOME=str(home))
+        net.start(
+            COORDINATOR,
+            "flower-superlink --insecure --host 0.0.0.0 > link.log 2>&1",
+            FLWR_HOME=str(home),
+        )
         until(
             lambda: (home / "link.log").exists() and "8000" in (home / "link.log").read_text(), 60
         )
@@ -79,7 +83,7 @@ def test_on_a_real_superlink(tmp_path, monkeypatch):
             config = (
                 f'partition-id={number} silomark-name="{site}" silomark-folder="{tmp_path}/nodes"'
             )
-            line = f"flower-supernode --insecure --superlink $HOST:9092 --node-config '{config}'"
+            line = f"flower-supernode --insecure --superlink $HOST:8000 --node-config '{config}'"
             net.start(site, line, FLWR_HOME=str(tmp_path / site))
         config = f'rounds=1 fraction-evaluate=0.0 out="{home}"'
         (log,) = net.run(

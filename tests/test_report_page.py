@@ -65,6 +65,14 @@ def test_judges_page(browser, run, tmp_path):
     assert silomark.load_key(key_of(run)).seed("mark").hex() not in text
 
 
+def test_pages_for_a_release(browser, audit_of_run, compared):
+    page = opened(browser, compared / "compare.html", 380)
+    assert "use additive" in page.inner_text("#verdict") and page.locator("figure svg").count() == 5
+    page.goto((audit_of_run / "audit.html").as_uri())
+    assert json.loads((audit_of_run / "audit.json").read_text())["verdict"] in page.inner_text("#verdict")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
 def test_stress_page(browser, stressed):
     page = opened(browser, stressed / "stress.html", 380)
     attacks = json.loads((stressed / "stress.json").read_text())["attacks"]
