@@ -12,6 +12,11 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest file starts first, so that it does not run alone at the end."""
+    items.sort(key=lambda item: item.path.name != "test_deployment.py")
+
+
 @pytest.fixture(autouse=True)
 def repeatable(monkeypatch):
     """Seed owner keys and torch. Encryption and its noise stay as random as they really are."""

@@ -7,9 +7,9 @@ import shutil
 
 import pytest
 from helpers import ROOT, blocks, cli, write_heart
+from typer.main import get_command
 
 import silomark
-from typer.main import get_command
 from silomark.cli import app
 from silomark.study.settings import Study, subsection
 

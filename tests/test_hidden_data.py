@@ -8,6 +8,7 @@ import sys
 import zipfile
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from helpers import (
@@ -127,6 +128,39 @@ def test_data_in_a_checkpoint_is_found(tmp_path):
     with zipfile.ZipFile(saved(), "a") as archive:
         archive.writestr("archive/rows.csv", TEXT)
     assert kinds(path) == {"metadata"}
+    silomark.sanitize(saved(note=TEXT.decode()), tmp_path / "clean.pt")
+    assert (
+        not kinds(tmp_path / "clean.pt")
+        and torch.load(tmp_path / "clean.pt").keys() == state.keys()
+    )
+
+
+def test_data_in_an_onnx_file_is_found_and_dropped(tmp_path):
+    path, out, weights = (
+        tmp_path / "in.onnx",
+        tmp_path / "out.onnx",
+        with_payload(random_weights(), 8),
+    )
+    stored = [onnx.numpy_helper.from_array(array, name) for name, array in weights.items()]
+    nodes = [onnx.helper.make_node("Gemm", ["x", "a.weight", "a.bias"], ["y"])]
+    graph = onnx.helper.make_graph(nodes, "graph", [], [], stored)
+    onnx.save(onnx.helper.make_model(graph, doc_string="Jo, 61"), path)
+    assert kinds(path) == {"low bits", "metadata", "spare tensor"}
+    silomark.sanitize(path, out)
+    assert not kinds(out) and onnx.load(out).graph.node == graph.node
+
+
+def test_a_finished_models_faint_marks_survive_without_the_key(tmp_path):
+    x, key = DIGITS[0].astype("f4") / 16, tmp_path / "key"
+    model = nn.Sequential(
+        nn.Linear(64, 256), nn.ReLU(), nn.Linear(256, 128), nn.ReLU(), nn.Linear(128, 10)
+    )
+    model = open_bench(model, [(x, DIGITS[1])], None)[0].fit(300).model
+    silomark.mark(model, key, tmp_path / "sold", recipient="Buyer")
+    model.load_state_dict(silomark.load_weights(tmp_path / "sold"))
+    options = {"defences": ["fine-prune", "signs", "low-bits"], "max_loss": 5}
+    silomark.sanitize(model, tmp_path / "clean", data=(x, DIGITS[1]), **options)
+    assert silomark.trace(tmp_path / "clean", key).accused[0].recipient == "Buyer"
 
 
 def test_distillation_needs_the_key_or_consent_and_puts_the_marks_back(run, tmp_path):

@@ -69,7 +69,9 @@ def test_pages_for_a_release(browser, audit_of_run, compared):
     page = opened(browser, compared / "compare.html", 380)
     assert "use additive" in page.inner_text("#verdict") and page.locator("figure svg").count() == 5
     page.goto((audit_of_run / "audit.html").as_uri())
-    assert json.loads((audit_of_run / "audit.json").read_text())["verdict"] in page.inner_text("#verdict")
+    assert json.loads((audit_of_run / "audit.json").read_text())["verdict"] in page.inner_text(
+        "#verdict"
+    )
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
 
 

@@ -89,7 +89,7 @@ def check_code(
 
 def sanitize(
     model: AnyModel,
-    out: Annotated[Path, Option(help="The safetensors file to write.")],
+    out: Annotated[Path, Option(help="Where to write the copy, in the same form.")],
     data: Annotated[Path | None, Option(help="Labelled rows to train on.")] = None,
     test: Annotated[Path | None, Option(help="Rows to measure on, else a fifth of those.")] = None,
     defence: Annotated[

@@ -86,17 +86,14 @@ def _is_name(text: str) -> bool:
 def _scan_onnx(path: Path) -> Iterator[Finding]:
     import onnx
 
+    from silomark.models.forms.onnx_files import unused_tensors
+
     model = onnx.load(path, format="protobuf", load_external_data=False)
     notes = {"doc": model.doc_string + model.graph.doc_string}
     notes |= {entry.key: entry.value for entry in model.metadata_props}
     yield from scan_metadata({key: value for key, value in notes.items() if value}, path.name)
-    graphs, used = [model.graph], set()
-    while graphs:
-        graph = graphs.pop()
-        used |= {name for node in graph.node for name in node.input}
-        graphs += [a.g for node in graph.node for a in node.attribute if a.HasField("g")]
-    for tensor in (tensor for tensor in model.graph.initializer if tensor.name not in used):
-        yield Finding(kind="spare tensor", where=str(tensor.name), detail="No node uses it.")
+    for name in sorted(map(str, unused_tensors(model))):
+        yield Finding(kind="spare tensor", where=name, detail="No node uses it.")
     size = model.ByteSize()
     model.DiscardUnknownFields()
     yield from _spare(path, size - model.ByteSize(), "in unknown fields")

@@ -28,7 +28,7 @@ def _local(app: str, relay: Relay, source: Path, out: Path, **settings: Any) -> 
         if "key" in settings:
             write_atomic(out / "owner.key", settings["key"].read_bytes(), private=True)
         settings["key"] = out / "owner.key"
-    name = settings["model"].name if app == "mark" else "model.safetensors"
+    name = settings["model"].name if app != "privatize" else "model.safetensors"
     job = getattr(silomark, app)
     done = _called(partial(job, out=out / name), app, settings)
     fields = asdict(done) if is_dataclass(done) else done.model_dump()  # type: ignore[arg-type]

@@ -15,7 +15,7 @@ from silomark.exfiltration.weight_scan import scan_weights
 from silomark.files import StrPath, refuse_existing
 from silomark.jobs.scanning import card_of, expected_tensors, open_whole
 from silomark.models.forms import unwrapped
-from silomark.models.weights import ModelLike, Weights, write_model
+from silomark.models.weights import ModelLike, Weights
 from silomark.watermark.finished import mark_clear
 from silomark.watermark.key import IN_WEIGHTS, OwnerKey
 from silomark.watermark.key_file import as_key
@@ -59,14 +59,14 @@ def sanitize(
     passphrase: str | None = None,
     force: bool = False,
 ) -> Sanitized:
-    """Write a clean copy as safetensors. `max_loss` is in points, on `test` or a fifth of `data`.
+    """Write a clean copy in the same form. `max_loss` is in points, on `test` or a fifth of `data`.
 
     Left out, `defences` is the strongest that `data`, and `key` or `remove_mark`, allow.
     """
     refuse_existing(Path(out), force=force)
     stored, done = open_whole(model), Sanitized()
     card, opened = card_of(stored), None if key is None else as_key(key, passphrase)
-    may_distil = bool(opened or remove_mark or (card and not card.marked))
+    may_distil = bool(opened or remove_mark)
     chosen = _chosen(defences, has_data=data is not None, may_distil=may_distil)
     if card and card.epsilon and {"distil", "fine-prune"} & {*chosen}:
         if defences:
@@ -85,7 +85,8 @@ def sanitize(
         source = replace(stored, weights=weights) if isinstance(model, str | os.PathLike) else model
         bench, read, _ = open_bench(source, [data, *[test] * (test is not None)], builder, label)
         _split(bench, read[0].names, done, has_test=test is not None)
-        trained = _defend(bench, chosen, max_loss / 100, marks, done, strict=bool(defences))
+        how = {"strict": bool(defences), "gently": not may_distil}
+        trained = _defend(bench, chosen, max_loss / 100, marks, done, **how)
         weights = {name: trained[name].astype(array.dtype) for name, array in weights.items()}
     if {"low-bits", "random-bits"} & {*chosen}:
         weights = without_low_bits(weights, randomise="random-bits" in chosen)
@@ -99,7 +100,7 @@ def sanitize(
         done.warnings.append(
             "Only 'distil' closes every channel. It needs --data, and --key or --remove-mark."
         )
-    write_model(Path(out), weights, card.metadata() if card else {"format": "pt"})
+    stored.write_bare(Path(out), weights, card.metadata() if card else {"format": "pt"})
     return done
 
 
@@ -165,6 +166,7 @@ def _defend(
     done: Sanitized,
     *,
     strict: bool,
+    gently: bool,
 ) -> Weights:
     from silomark.exfiltration import retraining
 
@@ -172,9 +174,10 @@ def _defend(
     floor, queue = done.before - budget, list(chosen)
     while queue:
         name = queue.pop(0)
-        found = retraining.strongest_within(
-            bench, retraining.DEFENCES[name], floor, marks.restored if marks else lambda same: same
-        )
+        # A finished model's mark is faint, and outlasts only the two mildest settings.
+        steps = retraining.DEFENCES[name][-2 * gently :]
+        restore = marks.restored if marks else lambda same: same
+        found = retraining.strongest_within(bench, steps, floor, restore)
         if found.quality >= floor or (name == "low-bits" and not strict):
             bench, done.after = found.bench, found.quality
             done.applied.append(f"{name} {found.setting}".strip())

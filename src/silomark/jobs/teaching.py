@@ -11,6 +11,7 @@ from silomark.jobs.scanning import card_of
 from silomark.models.forms import unwrapped
 from silomark.models.forms.stored import Stored
 from silomark.models.weights import Weights, digest
+from silomark.privacy.ledger import Ledger, ledger_path
 from silomark.schemes import embedding, scheme_named
 from silomark.schemes.base import Access
 from silomark.schemes.verdicts import verdict_of
@@ -50,6 +51,8 @@ def teach(
             "Training on the rows again would void the epsilon. Use the additive scheme, or set "
             "triggers = true under [watermark] for the study itself."
         )
+    for site in prepared.study.sites:
+        Ledger(ledger_path(prepared.study, site)).refuse_unprotected()
     names = {unwrapped(name): name for name in stored.weights}
     shapes = {
         n: unwrapped(n) in names and stored.weights[names[unwrapped(n)]].shape

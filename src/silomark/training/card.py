@@ -19,7 +19,6 @@ class ModelCard(Section):
     inputs: Schema
     scaling: Scaling | None
     """None in the starting model, and for datasets, which are used as they are."""
-    marked: bool = True
     epsilon: float | None = None
 
     @classmethod
@@ -29,7 +28,6 @@ class ModelCard(Section):
             model=ModelSettings(kind=kind, hidden=study.model.hidden),
             inputs=schema.model_copy(update={"data": for_new_rows}),
             scaling=scaling,
-            marked=study.watermark.enabled,
             epsilon=study.privacy.epsilon if study.privacy else None,
         )
 

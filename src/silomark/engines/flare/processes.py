@@ -24,6 +24,8 @@ def running(commands: Sequence[Sequence[object]], log: Path, limit: int) -> Iter
     stopping = threading.Event()
     with tempfile.TemporaryDirectory() as private, Listener(f"{private}/relay") as listener:
         environment = os.environ | {PIPE_VARIABLE: listener.address, LIMIT_VARIABLE: str(limit)}
+        # FLARE passes pieces between many threads, whose freed memory glibc would otherwise keep.
+        environment |= {"MALLOC_ARENA_MAX": "2", "MALLOC_MMAP_THRESHOLD_": str(1 << 20)}
         for secret in ("SILOMARK_PASSPHRASE", "SILOMARK_NEW_PASSPHRASE"):
             environment.pop(secret, None)
         threads = [

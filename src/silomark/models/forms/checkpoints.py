@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -45,13 +46,20 @@ def open_checkpoint(path: Path) -> Stored:
     def write(out: Path, weights: Weights) -> None:
         for name, tensor in to_state_dict(weights).items():
             tensors[name].detach().copy_(tensor)  # In place, so that ties stay ties.
-        content = io.BytesIO()
-        torch.save(checkpoint, content)
-        write_atomic(out, content.getvalue())
+        _save(out, checkpoint)
+
+    def write_bare(out: Path, weights: Weights, _: object) -> None:
+        inner = {re.sub(r"^(model_)?state_dict\.", "", name): a for name, a in weights.items()}
+        _save(out, to_state_dict(inner))
 
     plain = all(effective.get(name) is tensor for name, tensor in tensors.items())
     why_not = None if plain else "it is pruned or quantised. Mark the model before that"
-    return Stored(read_model(effective)[0], write, unmarkable=why_not)
+    return Stored(read_model(effective)[0], write, write_bare, unmarkable=why_not)
+
+
+def _save(out: Path, checkpoint: Any) -> None:
+    torch.save(checkpoint, content := io.BytesIO())
+    write_atomic(out, content.getvalue())
 
 
 def _tensors(

@@ -31,18 +31,23 @@ def open_folder(path: Path, open_file: Callable[[Path], Stored]) -> Stored:
         if homes.get(name, file) == file
     }
 
-    def write(out: Path, changed: Weights) -> None:
+    def write(out: Path, changed: Weights, bare: dict[str, str] | None = None) -> None:
         if out.resolve().is_relative_to(folder.resolve()):
             raise FileError(f"{out} is in the model's own folder. Write the copy elsewhere.")
         with explained("copy", folder):
             for file in _companions(folder, entry):
                 write_atomic(out / file, (folder / file).read_bytes())
         for name, shard in shards.items():
-            shard.write(out / name, {tensor: changed[tensor] for tensor in shard.weights})
+            own = {tensor: changed[tensor] for tensor in shard.weights if tensor in changed}
+            if bare is None:
+                shard.write(out / name, own)
+            else:
+                shard.write_bare(out / name, own, bare)
 
     reasons = [shard.unmarkable for shard in shards.values() if shard.unmarkable]
     return Stored(
         weights,
+        write,
         write,
         metadata=next(iter(shards.values())).metadata,
         files=tuple(folder / name for name in shards),

@@ -15,7 +15,7 @@ from silomark.models.weights import Weights
 def open_npz(path: Path) -> Stored:
     try:
         with np.load(path, allow_pickle=False) as arrays:
-            return Stored({name: np.asarray(arrays[name]) for name in arrays}, _write)
+            return Stored({name: np.asarray(arrays[name]) for name in arrays}, _write, _write)
     except Exception:
         raise ModelError(
             f"{path} is damaged, or holds Python objects, which are never unpickled. Save each "
@@ -23,7 +23,7 @@ def open_npz(path: Path) -> Stored:
         ) from None
 
 
-def _write(path: Path, weights: Weights) -> None:
+def _write(path: Path, weights: Weights, _: object = None) -> None:
     content = io.BytesIO()
     # Not numpy.savez, whose own arguments would clash with a tensor called "file".
     with zipfile.ZipFile(content, "w") as archive:

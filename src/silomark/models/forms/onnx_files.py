@@ -1,6 +1,7 @@
 """ONNX models. Only their tensors are read; the graph is never run."""
 
 from pathlib import Path
+from typing import Any
 
 import onnx
 from onnx import numpy_helper
@@ -38,6 +39,26 @@ def open_onnx(path: Path) -> Stored:
                 tensors[name].CopyFrom(numpy_helper.from_array(array, tensors[name].name))
         write_atomic(out, model.SerializeToString())
 
+    def write_bare(out: Path, changed: Weights, _: object) -> None:
+        model.DiscardUnknownFields()
+        parts: list[Any] = [model, model.graph, *model.graph.node, *model.graph.initializer]
+        for part in parts:
+            part.ClearField("doc_string")
+            part.ClearField("metadata_props")
+        unused = unused_tensors(model)
+        for tensor in [tensor for tensor in model.graph.initializer if tensor.name in unused]:
+            model.graph.initializer.remove(tensor)
+        write(out, {name: array for name, array in changed.items() if name not in unused})
+
     fits = sum(array.nbytes for array in weights.values()) < 0.99 * _MAX_PROTOBUF_BYTES
     why_not = None if fits else "it has over 2 GB of weights. Mark the model before exporting it"
-    return Stored(weights, write, unmarkable=why_not)
+    return Stored(weights, write, write_bare, unmarkable=why_not)
+
+
+def unused_tensors(model: onnx.ModelProto) -> set[str]:
+    graphs, used = [model.graph], {output.name for output in model.graph.output}
+    while graphs:
+        graph = graphs.pop()
+        used |= {name for node in graph.node for name in node.input}
+        graphs += [a.g for node in graph.node for a in node.attribute if a.HasField("g")]
+    return {tensor.name for tensor in model.graph.initializer} - used

@@ -12,6 +12,8 @@ class Stored:
     weights: Weights
     write: Callable[[Path, Weights], None]
     """Writes a copy with these tensors, and all else as it was. It may change `weights`."""
+    write_bare: Callable[[Path, Weights, dict[str, str]], None]
+    """Writes only these tensors, and this metadata where the form has room for it."""
     metadata: dict[str, str] = field(default_factory=dict)
     files: tuple[Path, ...] = ()
     """For a folder, the files that the tensors came from."""
@@ -20,4 +22,7 @@ class Stored:
 
 
 def in_safetensors(weights: Weights, metadata: dict[str, str]) -> Stored:
-    return Stored(weights, lambda path, changed: write_model(path, changed, metadata), metadata)
+    def write(path: Path, changed: Weights) -> None:
+        write_model(path, changed, metadata)
+
+    return Stored(weights, write, write_model, metadata)
