@@ -7,7 +7,9 @@ install: .venv/.installed
 
 .venv/.installed: requirements.lock pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -r requirements.lock
+	$(BIN)/python -m pip install --quiet --no-compile -r requirements.lock
+	@# Far quicker than pip's own compiling. Some packages ship templates that do not compile.
+	$(BIN)/python -m compileall -qq -j 0 -x '/tests/' .venv src || true
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation -e .
 	touch $@
 

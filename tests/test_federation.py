@@ -32,7 +32,7 @@ def test_round_is_the_weighted_average_of_plain_torch_steps(tmp_path, mode):
     }
     training = {"rounds": 1, "local_epochs": 2, "batch_size": 4000, "max_gradient_norm": 1e9}
     settings = {"training": training, "watermark": {"enabled": False}}
-    settings["aggregation"] = {"mode": mode}
+    settings |= {"aggregation": {"mode": mode}, "guard": {"enabled": False}}
     silomark.train_module(model, data, tmp_path, owner="Test", settings=settings)
 
     states, rows = [], []

@@ -28,7 +28,7 @@ def as_git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("packaged", [as_wheel, as_git_url])
+@pytest.mark.parametrize("packaged", [as_wheel, pytest.param(as_git_url, marks=pytest.mark.slow)])
 def test_demo(tmp_path, packaged):
     source, target = tmp_path / "source", tmp_path / "installed"
     shutil.copytree(ROOT / "src", source / "src")
