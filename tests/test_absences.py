@@ -106,7 +106,8 @@ def test_a_site_that_misses_the_end_still_gets_its_copy_before_keys_are_forgotte
 
 @pytest.mark.parametrize("method", ["additive", "projection"])
 def test_a_site_joins_later_and_another_is_removed(tmp_path, method):
-    federation = Federation(four_sites(tmp_path, watermark={"method": method}), tmp_path)
+    watermark = {"method": method} | ({"projection": {"bits": 48}} if method != "additive" else {})
+    federation = Federation(four_sites(tmp_path, watermark=watermark), tmp_path)
     federation.enrol(["a", "b", "c"])
     run_until(federation, 3)
     (old,) = federation.vaults["a"].keys

@@ -34,4 +34,6 @@ def test_normals_are_scipys_quantiles():
 @given(st.integers(0, 300), st.integers(0, 300))
 def test_any_part_of_a_stream_can_be_made_alone(start, count):
     whole = keystream.normals(bytes(32), 600)
-    assert (keystream.normals(bytes(32), count, start) == whole[start : start + count]).all()
+    stream = keystream.Stream(bytes(32))
+    stream.read(7)
+    assert (stream.normals(count, start) == whole[start : start + count]).all()

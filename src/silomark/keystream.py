@@ -8,6 +8,7 @@ import math
 import secrets
 from functools import cache
 from statistics import NormalDist
+from typing import Self
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
@@ -31,21 +32,28 @@ def derive(seed: bytes, purpose: str) -> bytes:
 
 
 class Stream:
-    """A seed's AES-256-CTR stream, read in order."""
+    """A seed's AES-256-CTR stream. Seeking is far cheaper than making another."""
 
-    def __init__(self, seed: bytes, start: int = 0) -> None:
+    def __init__(self, seed: bytes) -> None:
+        self._encryptor = Cipher(algorithms.AES(seed), modes.CTR(bytes(_AES_BLOCK))).encryptor()
+
+    def seek(self, start: int) -> Self:
         block, skip = divmod(start, _AES_BLOCK)
-        cipher = Cipher(algorithms.AES(seed), modes.CTR(block.to_bytes(_AES_BLOCK, "big")))
-        self._encryptor = cipher.encryptor()
+        self._encryptor.reset_nonce(block.to_bytes(_AES_BLOCK, "big"))
         self.read(skip)
+        return self
 
     def read(self, count: int) -> bytes:
         return self._encryptor.update(_ZEROS[:count] if count <= len(_ZEROS) else bytes(count))
 
+    def normals(self, count: int, start: int = 0) -> NDArray[np.float32]:
+        """Return standard normal values, one from every two bytes."""
+        levels = np.frombuffer(self.seek(2 * start).read(2 * count), "<u2")
+        return _quantiles().take(levels, mode="wrap")  # "wrap" only skips the bounds check.
 
-def stream(seed: bytes, count: int, start: int = 0) -> bytes:
-    """Return `count` bytes of the seed's stream, from byte `start`."""
-    return Stream(seed, start).read(count)
+
+def stream(seed: bytes, count: int) -> bytes:
+    return Stream(seed).read(count)
 
 
 def signs(seed: bytes, count: int) -> NDArray[np.float32]:
@@ -63,10 +71,8 @@ def uniforms(seed: bytes, shape: tuple[int, ...]) -> NDArray[np.float64]:
     return integers(seed, math.prod(shape), 1 << 53).reshape(shape) / float(1 << 53)
 
 
-def normals(seed: bytes, count: int, start: int = 0) -> NDArray[np.float32]:
-    """Return standard normal values, one from every two bytes of the stream."""
-    levels = np.frombuffer(stream(seed, 2 * count, 2 * start), "<u2")
-    return _quantiles().take(levels, mode="wrap")  # "wrap" only skips the bounds check.
+def normals(seed: bytes, count: int) -> NDArray[np.float32]:
+    return Stream(seed).normals(count)
 
 
 @cache

@@ -47,6 +47,9 @@ def _settings(app: str, source: Path) -> dict[str, Any]:
     try:
         config = yaml.safe_load(read_bounded(source / "config.yml", _MAX_CONFIG_BYTES, "a config"))
         return dict(config[f"silomark_{app}"] or {})
+    except yaml.MarkedYAMLError as error:
+        place = f" near line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise StudyError(f"config.yml is not YAML{place}. Indent with spaces only.") from None
     except (yaml.YAMLError, LookupError, TypeError, ValueError, RecursionError):
         raise StudyError(f"config.yml must be YAML with a section silomark_{app}.") from None
 

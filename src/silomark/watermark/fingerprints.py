@@ -25,7 +25,7 @@ class Fingerprints:
     def __init__(self, key: OwnerKey, rounds: int) -> None:
         self._key, self._rounds = key, rounds
         self._seed = key.seed("fingerprint")
-        self._order = keystream.derive(self._seed, "order")
+        self._order = keystream.Stream(keystream.derive(self._seed, "order"))
 
     def _pattern(self, recipient: str, part: str) -> Pattern:
         seed = keystream.derive(keystream.derive(self._seed, f"recipient/{recipient}"), part)
@@ -41,7 +41,7 @@ class Fingerprints:
         return self._pattern(site, "accumulating")
 
     def levels(self, span: Span) -> Array:
-        return np.frombuffer(keystream.stream(self._order, span.length, span.start), np.uint8)
+        return np.frombuffer(self._order.seek(span.start).read(span.length), np.uint8)
 
     def reach(self, round_number: int) -> int:
         """After this round, the accumulating half covers the weights of lower levels than this."""

@@ -45,11 +45,11 @@ class Pattern:
     """A normal value for each weight of the carriers. Weight j lies in lane j mod 256."""
 
     def __init__(self, seed: bytes, carriers: Sequence[Carrier]) -> None:
-        self._seed = keystream.derive(seed, "pattern")
+        self._stream = keystream.Stream(keystream.derive(seed, "pattern"))
         self._carriers = carriers
 
     def at(self, span: Span) -> Array:
-        return keystream.normals(self._seed, span.length, span.start)
+        return self._stream.normals(span.length, span.start)
 
     def add_to(self, offsets: Weights, amplitudes: Array | float) -> Weights:
         """Add the pattern to `offsets`, at one amplitude or at one a lane."""

@@ -41,5 +41,6 @@ def neuron_gains(weights: Weights, key: OwnerKey) -> Weights:
 
 def shaped(offsets: Weights, gains: Weights | dict[str, float]) -> Weights:
     for name, offset in offsets.items():
-        offset *= gains[name]
+        if np.any(gains[name] != 1):
+            offset *= gains[name]
     return offsets
