@@ -44,7 +44,7 @@ def audit(
         f"{report.verdict} Risk: {report.risk}.",
         f"Membership AUC {found.auc:.3f} ({found.interval[0]:.2f} to {found.interval[1]:.2f}), by "
         f"{found.attack}.",
-        f"What to try: {report.mitigation}",
+        report.mitigation,
         f"Report: {out / 'audit.html'}. Keep {out / 'exposed-rows.csv'} at the site.",
     ]
     show(report.model_dump(mode="json"), lines, as_json=as_json)

@@ -22,6 +22,7 @@ from silomark.training.bench import Bench, Examples
 from silomark.watermark.key import SCHEMES
 
 _WRONG_KEYS = 20
+_SMALL_STUDY_STEPS = 3600
 
 
 def compare(
@@ -99,9 +100,11 @@ class _Arena:
         bench, began = self._start if from_scratch else self._trained, process_time()
         size = share and max(8, round(share * len(bench.train.y)))
         scheme = embedding.new_scheme(name, bench, "The owner", int(size) if size else None)
-        # No second tries, so that every scheme gets the same time.
-        steps = self._steps * from_scratch + embedding.brief_steps(self._steps) * scheme.effort
-        marked = embedding.taught([scheme], bench, steps)
+        # Second tries take seconds in a small study, and longer than its training in a large one.
+        tries = 3 if self._steps < _SMALL_STUDY_STEPS else 1
+        marked = embedding.embed(
+            [scheme], bench, self._steps, from_scratch=from_scratch, tries=tries
+        )
         seconds, found = process_time() - began, scheme.read(Access.of(marked))
         innocent = [scheme.read(Access.of(one)) for one in (self._trained, self._control)]
         innocent += [scheme.rekeyed().read(Access.of(marked)) for _ in range(_WRONG_KEYS)]

@@ -71,7 +71,7 @@ def read_results(
             "scenarios": scenarios,
             "risk": "none found",
             "verdict": "No attack learnt more about the training rows than about other rows.",
-            "mitigation": "None is called for by these attacks. Stronger ones may exist, and "
+            "mitigation": "These attacks call for no mitigation. Stronger ones may exist, and "
             + (f"epsilon {epsilon:g} bounds them." if epsilon else "only [privacy] bounds them."),
         }
     wanted = min(1 if worst == "high" else 3, (epsilon or 9) / 3)

@@ -75,10 +75,12 @@ def brief_steps(steps: int) -> int:
     return max(_FEWEST_STEPS, round(steps * _SHARE_OF_TRAINING))
 
 
-def embed(schemes: Sequence[Scheme], bench: Bench, steps: int, *, from_scratch: bool) -> Bench:
+def embed(
+    schemes: Sequence[Scheme], bench: Bench, steps: int, *, from_scratch: bool, tries: int = 3
+) -> Bench:
     """A marked copy. `steps` is the model's own training, of which fine-tuning takes a part."""
     brief = brief_steps(steps) * sum(scheme.effort for scheme in schemes)
-    for length in [steps + brief] if from_scratch else [brief, 4 * brief, 12 * brief]:
+    for length in [steps + brief] if from_scratch else [brief, 4 * brief, 12 * brief][:tries]:
         marked = taught(schemes, bench, length)
         readings = [scheme.read(Access.of(marked)) for scheme in schemes]
         if all(reading.marked and reading.wdr > 0.8 for reading in readings):
