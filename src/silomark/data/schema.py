@@ -5,6 +5,7 @@ from itertools import accumulate
 from typing import Any, Literal
 
 from numpy.typing import NDArray
+from pydantic import PositiveInt
 
 from silomark.data.cells import column_key, meaning
 from silomark.errors import DataError
@@ -20,7 +21,7 @@ class Schema(Section):
     """Public: the coordinator, every site and the model file all hold it."""
 
     form: Form
-    shape: tuple[int, ...]
+    shape: tuple[PositiveInt, ...]
     """One row's input to the model."""
     data: DataSettings
     """With the task, classes and features filled in."""

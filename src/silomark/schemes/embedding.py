@@ -65,6 +65,8 @@ def opened(key: OwnerKey, scaling: Scaling | None = None, recipient: str | None 
     assert kit is not None
     if not (kept := kit.opened()):
         return study_triggers(key, key.trigger_seed(), schema, scaling)
+    if any(kept[name].shape[1:] != schema.shape for name in {"ordinary", "samples"} & set(kept)):
+        raise OwnerKeyError("The key's samples do not fit its model. Restore it from a backup.")
     seed = key.seed("mark")
     if recipient is not None:
         seed = keystream.derive(key.seed("fingerprint"), f"recipient/{recipient}")
