@@ -53,7 +53,11 @@ def kinds(model):
 
 
 @pytest.mark.parametrize("bits", [1, 2, 5, 8, 16])
-@pytest.mark.parametrize("payload", [TEXT, (DIGITS[0] * 15).astype("u1").tobytes()], ids="ab")
+@pytest.mark.parametrize(
+    "payload",
+    [TEXT, (DIGITS[0] * 15).astype("u1").tobytes(), (DIGITS[0] // 14 * 255).astype("u1").tobytes()],
+    ids=["text", "images", "mostly zeros"],
+)
 def test_low_bits_in_part_of_a_tensor_are_found_and_destroyed(tmp_path, bits, payload):
     planted, out = with_payload(random_weights(), bits, payload), tmp_path / "clean.safetensors"
     assert kinds(planted) == {"low bits"}
@@ -72,6 +76,8 @@ def test_low_bits_in_part_of_a_tensor_are_found_and_destroyed(tmp_path, bits, pa
         lambda w: w.astype(np.float16).astype(np.float32),
         lambda w: w.astype(np.float64),
         lambda w: w * (abs(w) > 0.08),
+        lambda w: np.where(abs(w) > 0.02, w, np.float32(5.6e-45)),
+        lambda w: np.concatenate([w[:-3], w[-3:].astype(np.float16)]),
         lambda w: np.round(w * 300) / np.float32(300),
         lambda w: np.round(w * 2**20) / 2**20,
     ],

@@ -16,6 +16,9 @@ from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.neighbors import KNeighborsClassifier
 
 import silomark
+from silomark.models.weights import read_model
+from silomark.schemes import embedding
+from silomark.schemes.base import Access
 from silomark.schemes.triggers import Probe, other_labels
 from silomark.study.writing import study_text
 from silomark.watermark.key import IN_WEIGHTS, SCHEMES
@@ -91,6 +94,13 @@ def test_each_scheme_marks_a_model_and_clears_the_original(images, tmp_path, sch
     cli_json("verify", copy_of(images / "run"), "--key", tmp_path / "key", code=1)
     silomark.export_judge_key(tmp_path / "key", tmp_path / "judge")
     assert silomark.verify(tmp_path / "marked", tmp_path / "judge", report=tmp_path / "page").marked
+
+
+def test_rigas_extractor_with_a_wrong_message_gives_no_small_p_value(images, tmp_path):
+    mark(images, tmp_path, "riga")
+    scheme = embedding.opened(silomark.load_key(tmp_path / "key"))
+    suspect = Access(None, read_model(tmp_path / "marked")[0])
+    assert sum(scheme.rekeyed().read(suspect).log10_p <= -2 for _ in range(60)) <= 4
 
 
 def test_recipients_are_traced_by_queries(images, tmp_path):

@@ -53,6 +53,10 @@ def distilled(bench: Bench, effort: float = 1) -> Bench:
     return student.copy(train=bench.train)
 
 
+def _pruned_and_distilled(bench: Bench, share: float) -> Bench:
+    return distilled(fine_pruned(bench, share))
+
+
 def _without_data(
     change: Callable[..., dict[str, np.ndarray]], bench: Bench, **how: object
 ) -> Bench:
@@ -63,7 +67,7 @@ Step = tuple[str, Callable[[Bench], Bench]]
 DEFENCES: dict[str, list[Step]] = {
     # Pruning first keeps a student from picking up answers to secret queries near its rows.
     "distil": [
-        ("after pruning", lambda bench: distilled(fine_pruned(bench, 0.8))),
+        *((f"after pruning {s:.0%}", partial(_pruned_and_distilled, share=s)) for s in (0.8, 0.9)),
         *((f"at effort {e}", partial(distilled, effort=e)) for e in (1, 3)),
     ],
     "fine-prune": [(f"{s:.0%}", partial(fine_pruned, share=s)) for s in (0.9, 0.8, 0.6, 0.3)],

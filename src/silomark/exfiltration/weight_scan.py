@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -37,22 +38,50 @@ def _is_uneven(symbols: Array, classes: Array, block: int, slack: int) -> Array:
     return np.asarray(((chi > _CHI_SQUARED) & (slack == 1)) | (surprise.max(axis=1) > _NATS))
 
 
-def _low_bits(array: Array) -> Iterator[slice]:
+def _uneven_spans(values: Array) -> Iterator[slice]:
     """The stretches whose lowest byte, or whose lowest bits read in a row, are not noise."""
+    lowest = _lowest_bytes(values)
+    tests = [(np.packbits(lowest & 1), _BY_ONES, _BLOCK // 4, 8, 1)]
+    # Scaling by a constant skips some fractions, and can make others twice as likely.
+    tests += [(lowest, _BY_TRAILING_ZEROS, _BLOCK, 1, 2)] * (values.itemsize > 2)
+    for symbols, classes, block, width, slack in tests:
+        if len(symbols) >= _FEWEST_SYMBOLS:
+            for number in np.flatnonzero(_is_uneven(symbols, classes, block, slack)).tolist():
+                yield slice(number * block * width, min((number + 1) * block * width, len(values)))
+
+
+def _biased_spans(values: Array) -> Iterator[slice]:
+    """The stretches whose lowest bit is mostly zero, in a tensor where it is otherwise a coin."""
+    if values.itemsize <= 2 or (count := len(values) // _BLOCK) < 4:
+        return
+    lowest = _lowest_bytes(values[: count * _BLOCK]).reshape(count, _BLOCK)
+    # A byte of zeros is left out: pruning and half precision make those.
+    held = np.count_nonzero(lowest, axis=1)
+    shares = np.count_nonzero(lowest & 1, axis=1) / held.clip(1)
+    if abs(np.median(shares) - 0.5) < 0.03:
+        for number in np.flatnonzero((held > _BLOCK // 2) & (shares < 0.35)).tolist():
+            yield slice(number * _BLOCK, (number + 1) * _BLOCK)
+
+
+def _lowest_bytes(values: Array) -> Array:
+    return np.ascontiguousarray(values).view(np.uint8)[:: values.itemsize].copy()
+
+
+def _low_bits(array: Array) -> Iterator[slice]:
     flat = array.reshape(-1)
     for start in range(0, flat.size, _STRIDE):
-        part = np.ascontiguousarray(flat[start : start + _STRIDE])
-        lowest = part.view(np.uint8)[:: part.itemsize].copy()
-        tests = [(np.packbits(lowest & 1), _BY_ONES, _BLOCK // 4, 8, 1)]
-        # Scaling by a constant skips some fractions, and can make others twice as likely.
-        tests += [(lowest, _BY_TRAILING_ZEROS, _BLOCK, 1, 2)] * (part.itemsize > 2)
-        for symbols, classes, block, width, slack in tests:
-            if len(symbols) < _FEWEST_SYMBOLS:
-                continue
-            for number in np.flatnonzero(_is_uneven(symbols, classes, block, slack)).tolist():
-                span = slice(number * block * width, (number + 1) * block * width)
-                if _is_not_repetition(part[span]):
-                    yield slice(start + span.start, start + min(span.stop, part.size))
+        part = flat[start : start + _STRIDE]
+        for span in chain(_uneven_spans(part), _biased_spans(part)):
+            if _is_not_repetition(part[span]) and not _is_one_constant(part[span]):
+                yield slice(start + span.start, start + span.stop)
+
+
+def _is_one_constant(values: Array) -> bool:
+    """Whether one repeated value explains it, as in the statistics of dead channels."""
+    sizes = np.abs(values.astype(np.float64))
+    distinct, counts = np.unique(sizes, return_counts=True)
+    rest = values[sizes != distinct[counts.argmax()]]
+    return counts.max() > max(4, len(values) // 50) and not any(_uneven_spans(rest))
 
 
 def _is_not_repetition(values: Array) -> bool:

@@ -98,7 +98,8 @@ class Riga(Scheme, Lesson):
         bits = keystream.signs(self.seed("bits"), self.size)
         scores, own = found @ bits, bits_reading(found[0], bits)
         return own._replace(
-            log10_p=math.log10(np.mean(scores >= scores[0])),
+            # Decoys answer for an innocent model, and the bits for a wrong key with this extractor.
+            log10_p=max(own.log10_p, math.log10(np.mean(scores >= scores[0]))),
             level=1 / (_DECOYS + 1),
             evidence="decoys",
             is_whole=own.wdr >= _PASS,
