@@ -100,6 +100,13 @@ def test_help_mark_and_verify_import_no_torch(model, tmp_path):
         assert "typer" in imports
         assert "torch" not in imports
         assert "pandas" not in imports
+        assert "ml_dtypes" not in imports
+
+
+def test_a_fresh_process_reads_bfloat16(tmp_path):
+    key, out = tmp_path / "k", tmp_path / "m"
+    silomark.mark({"w": torch.randn(300, 200).bfloat16()}, key, out)
+    assert subprocess.call([sys.executable, "-m", "silomark", "verify", out, "--key", key]) == 0
 
 
 @pytest.mark.parametrize("scheme", ["additive", "projection"])

@@ -1,6 +1,5 @@
 """Defences that need no data, and no torch."""
 
-import ml_dtypes
 import numpy as np
 
 from silomark import keystream
@@ -18,8 +17,9 @@ def without_low_bits(weights: Weights, *, randomise: bool = False) -> Weights:
     """Round the low bits away, and with `randomise` fill them with noise."""
 
     def scrubbed(array: Array) -> Array:
-        if not is_real(array.dtype) or (low := ml_dtypes.finfo(array.dtype).nmant - KEPT_BITS) < 1:
+        if array.dtype.kind != "f" or array.itemsize < 2:
             return array
+        low = np.finfo(array.dtype).nmant - KEPT_BITS
         words = np.ascontiguousarray(array).reshape(-1).view(f"u{array.itemsize}")
         mask = words.dtype.type((1 << low) - 1)
         rounded = words + (mask >> 1)

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 import safetensors
 import safetensors.numpy
@@ -22,11 +21,16 @@ Array = NDArray[Any]
 Weights = dict[str, Array]
 ModelLike: TypeAlias = "StrPath | Mapping[str, Any] | torch.nn.Module"
 
-_BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+
+def _bfloat16() -> np.dtype[Any]:
+    """The import teaches NumPy the type, and takes longer than all the rest of `verify`."""
+    import ml_dtypes
+
+    return np.dtype(ml_dtypes.bfloat16)
 
 
 def is_real(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind == "f" or dtype == _BFLOAT16
+    return dtype.kind == "f" or dtype.name == "bfloat16"
 
 
 def read_model(model: ModelLike) -> tuple[Weights, dict[str, str]]:
@@ -41,6 +45,8 @@ def _read_file(path: Path) -> tuple[Weights, dict[str, str]]:
     try:
         with explained("read", path), safetensors.safe_open(path, "numpy", backend="pread") as file:
             names = file.keys()
+            if any(file.get_slice(name).get_dtype() == "BF16" for name in names):
+                _bfloat16()
             return {name: file.get_tensor(name) for name in names}, file.metadata() or {}
     except (safetensors.SafetensorError, TypeError, AttributeError) as error:
         raise ModelError(
@@ -63,7 +69,7 @@ def _to_array(tensor: Any) -> Array:
 
     tensor = tensor.detach().cpu()
     if tensor.dtype == torch.bfloat16:
-        reinterpreted: Array = tensor.view(torch.int16).numpy().view(_BFLOAT16)
+        reinterpreted: Array = tensor.view(torch.int16).numpy().view(_bfloat16())
         return reinterpreted
     return np.asarray(tensor.numpy())
 
@@ -73,7 +79,7 @@ def to_state_dict(weights: Weights) -> "dict[str, torch.Tensor]":
 
     def to_tensor(array: Array) -> torch.Tensor:
         array = np.require(array, requirements=["C", "W"])
-        if array.dtype == _BFLOAT16:
+        if array.dtype.name == "bfloat16":
             return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
         return torch.from_numpy(array)
 
