@@ -16,7 +16,7 @@ from silomark.data.schema import Array, Rows, Schema
 from silomark.models.weights import Weights, read_model, to_state_dict
 from silomark.study.settings import TrainingSettings
 from silomark.training.holdings import RowHolding
-from silomark.training.loop import Lesson, infer, scoring_batches, train_round
+from silomark.training.loop import Lesson, infer, scoring_batches, seeded, train_round
 
 _ROUNDS = 10
 
@@ -92,8 +92,7 @@ class Bench:
     def fresh(self, seed: int, train: Examples | None = None) -> Self:
         """A copy whose trained layers start again."""
         made = replace(self.copy(train=train), seed=seed)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with seeded(seed, next(made.model.parameters()).device):
             for layer in made.model.modules():
                 own = list(layer.parameters(recurse=False))
                 if all(parameter.requires_grad for parameter in own):

@@ -101,7 +101,7 @@ def train_round(
         losses(model(suited(model, x)), y).mean().backward()
 
     set_to_train(model)
-    with _seeded(generator, trained[0].device):
+    with seeded(int(generator.integers(2**63)), trained[0].device):
         for _ in range(settings.local_epochs):
             for batch in descent.batches() if descent else batches():
                 (descent.backward if descent else backward)(batch)
@@ -145,9 +145,8 @@ def row_losses(
 
 
 @contextmanager
-def _seeded(generator: np.random.Generator, device: torch.device) -> Iterator[None]:
-    """Make dropout repeatable, and leave the caller's random state alone."""
-    seed = int(generator.integers(2**63))
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Make torch's draws repeatable, and leave the caller's random state alone."""
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":
