@@ -26,7 +26,8 @@ def _bfloat16() -> np.dtype[Any]:
     """The import teaches NumPy the type, and takes longer than all the rest of `verify`."""
     import ml_dtypes
 
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 def is_real(dtype: np.dtype[Any]) -> bool:
