@@ -2,18 +2,24 @@
 
 import base64
 import zlib
-from typing import Self
+from typing import NoReturn, Self
 
 import safetensors.numpy
 from pydantic import Field
 
 from silomark.errors import OwnerKeyError
-from silomark.models.weights import Weights
+from silomark.models.weights import Array, Weights
 from silomark.wire import Record
 
 MAX_SIZE = 20_000
 STUDY_TRIGGERS = 100
 _MAX_PACKED_BYTES, _MAX_UNPACKED_BYTES = 40 << 20, 1 << 30
+_DAMAGED = "The key was edited or damaged. Restore it from a backup."
+
+
+class _Kept(dict[str, Array]):
+    def __missing__(self, name: str) -> NoReturn:
+        raise OwnerKeyError(_DAMAGED)
 
 
 class Kit(Record):
@@ -34,10 +40,7 @@ class Kit(Record):
     def opened(self) -> Weights:
         try:
             packed = base64.b64decode(self.arrays)
-            return safetensors.numpy.load(
-                zlib.decompressobj().decompress(packed, _MAX_UNPACKED_BYTES)
-            )
+            unpacked = zlib.decompressobj().decompress(packed, _MAX_UNPACKED_BYTES)
+            return _Kept(safetensors.numpy.load(unpacked))
         except (ValueError, KeyError, zlib.error, safetensors.SafetensorError):
-            raise OwnerKeyError(
-                "The key was edited or damaged. Restore it from a backup."
-            ) from None
+            raise OwnerKeyError(_DAMAGED) from None
