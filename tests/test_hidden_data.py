@@ -66,6 +66,15 @@ def test_low_bits_in_part_of_a_tensor_are_found_and_destroyed(tmp_path, bits, pa
     assert not (read_model(out)[0]["a.weight"].view(np.uint32) & 0xFFFF).any()
 
 
+def test_sparse_payload_is_found_where_sums_left_trailing_zeros():
+    random = np.random.default_rng(0)
+    clean = {"w": random.standard_normal((2, 300, 200), np.float32).sum(axis=0)}
+    sparse = np.packbits(random.random(5000) < 0.12).tobytes()
+    assert (clean["w"].view(np.uint32) & 1).mean() < 0.45
+    assert not kinds(clean)
+    assert kinds(with_payload(clean, 1, sparse)) == {"low bits"}
+
+
 @pytest.mark.parametrize(
     "change",
     [

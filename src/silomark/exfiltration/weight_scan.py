@@ -58,8 +58,9 @@ def _biased_spans(values: Array) -> Iterator[slice]:
     # A byte of zeros is left out: pruning and half precision make those.
     held = np.count_nonzero(lowest, axis=1)
     shares = np.count_nonzero(lowest & 1, axis=1) / held.clip(1)
-    if abs(np.median(shares) - 0.5) < 0.03:
-        for number in np.flatnonzero((held > _BLOCK // 2) & (shares < 0.35)).tolist():
+    # A sum of larger numbers leaves trailing zeros, so the coin need not be fair.
+    if 0.3 < (usual := np.median(shares)) < 0.53:
+        for number in np.flatnonzero((held > _BLOCK // 2) & (shares < usual - 0.15)).tolist():
             yield slice(number * _BLOCK, (number + 1) * _BLOCK)
 
 
