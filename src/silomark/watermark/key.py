@@ -14,6 +14,7 @@ from silomark.study.settings import MAX_ROUNDS
 from silomark.watermark.kit import Kit
 
 MAX_PROJECTION_ENTRIES = 1 << 26
+_MAX_WEIGHTS = 10**13
 
 IN_WEIGHTS = ("additive", "projection")
 SCHEMES = {
@@ -96,6 +97,8 @@ class OwnerKey(_Record):
         lengths = {len(self.seed(purpose)) for purpose in self.seeds}
         if lengths != {keystream.SEED_BYTES} or {*self.seeds, *self.withheld} != set(PURPOSES):
             raise ValueError("a seed is missing or has the wrong length")
+        if self.size > _MAX_WEIGHTS:
+            raise ValueError("the tensors are larger than any model's")
         if len({carrier.name for carrier in self.carriers}) < len(self.carriers):
             raise ValueError("two tensors have one name")
         if len({len(site.copies) for site in self.sites}) > 1:
