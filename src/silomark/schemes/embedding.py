@@ -65,12 +65,26 @@ def opened(key: OwnerKey, scaling: Scaling | None = None, recipient: str | None 
     assert kit is not None
     if not (kept := kit.opened()):
         return study_triggers(key, key.trigger_seed(), schema, scaling)
-    if any(kept[name].shape[1:] != schema.shape for name in {"ordinary", "samples"} & set(kept)):
-        raise OwnerKeyError("The key's samples do not fit its model. Restore it from a backup.")
     seed = key.seed("mark")
     if recipient is not None:
         seed = keystream.derive(key.seed("fingerprint"), f"recipient/{recipient}")
-    return scheme_named(kit.scheme)(key, seed, schema, kit.size, kept)
+    scheme = scheme_named(kit.scheme)(key, seed, schema, kit.size, kept)
+    if not _holds_together(scheme):
+        raise OwnerKeyError("The key's samples do not fit its model. Restore it from a backup.")
+    return scheme
+
+
+def _holds_together(scheme: Scheme) -> bool:
+    """Whoever edits a key can mend its checksum, so its parts are tried out."""
+    samples = {"ordinary", "samples"} & set(scheme.kept)
+    if any(scheme.kept[name].shape[1:] != scheme.schema.shape for name in samples):
+        return False
+    try:
+        if isinstance(scheme, Triggers):
+            scheme.reading(np.zeros(len(scheme.probe().x), int))
+    except (LookupError, ValueError, ArithmeticError):
+        return False
+    return True
 
 
 def brief_steps(steps: int) -> int:

@@ -13,7 +13,7 @@ import torch
 
 from silomark import keystream
 from silomark.data.schema import Array
-from silomark.errors import ModelError, OwnerKeyError
+from silomark.errors import ModelError
 from silomark.schemes.base import Access, Reading, Scheme
 from silomark.schemes.space import Space
 from silomark.training.bench import Bench, Examples
@@ -39,10 +39,6 @@ class Probe(NamedTuple):
 
     def reading(self, answers: Array, labels: Array | None = None) -> Reading:
         """The chance of so many matches if the answers are independent of the key's choices."""
-        if len(self.groups) != len(self.x):
-            raise OwnerKeyError(
-                "The key's size does not fit its samples. Restore it from a backup."
-            )
         matches = [np.bincount(self.groups, answers == one).astype(int) for one in self.options]
         chances = np.ones(1)
         for by_choice in np.transpose(matches):
