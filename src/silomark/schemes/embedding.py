@@ -69,7 +69,8 @@ def opened(key: OwnerKey, scaling: Scaling | None = None, recipient: str | None 
     if recipient is not None:
         seed = keystream.derive(key.seed("fingerprint"), f"recipient/{recipient}")
     scheme = scheme_named(kit.scheme)(key, seed, schema, kit.size, kept)
-    if not _holds_together(scheme):
+    # A recipient's scheme comes after the owner's, and differs from it only in its seed.
+    if recipient is None and not _holds_together(scheme):
         raise OwnerKeyError("The key's samples do not fit its model. Restore it from a backup.")
     return scheme
 
